@@ -1,0 +1,44 @@
+"""What a pipeline picks from a study, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from dicomnode.imaging.instance import Instance
+from dicomnode.imaging.stack import Stack
+
+
+class Rating(StrEnum):
+    COMPLETE = "complete"
+    """Everything is there as the scanner made it."""
+    USABLE = "usable"
+    """An input has to be derived."""
+    INSUFFICIENT = "insufficient"
+    NOT_MINE = "not mine"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    role: str
+    """What the series is, such as "axial T2" or "localizer"."""
+    chosen: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Choice:
+    rating: Rating
+    reason: str | None
+    """Why the study is insufficient or not this pipeline's."""
+    verdicts: Mapping[str, Verdict]
+    """For every series, by Series Instance UID."""
+    inputs: Mapping[str, Stack] = field(default_factory=dict)
+    """All that the analysis reads, by the pipeline's own names."""
+
+    @property
+    def analysable(self) -> bool:
+        return self.rating in (Rating.COMPLETE, Rating.USABLE)
+
+    @property
+    def instances(self) -> list[Instance]:
+        return [instance for _, stack in sorted(self.inputs.items()) for instance in stack.instances]

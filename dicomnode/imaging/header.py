@@ -1,0 +1,119 @@
+"""The attributes of one object that sorting and choosing need, read once."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from pydicom import Dataset
+
+from dicomnode.imaging import values
+from dicomnode.imaging.b_value import read_b_value
+
+
+@dataclass(frozen=True, slots=True)
+class Patient:
+    id: str
+    name: str
+    birth_date: str
+
+    def __repr__(self) -> str:
+        return "Patient(...)"  # Keeps identity out of logs and tracebacks.
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """Equal for two spellings of one identity: letter case and empty name parts do not count."""
+        return self.id, self.name.casefold().rstrip("^= "), self.birth_date
+
+
+@dataclass(frozen=True, slots=True)
+class Plane:
+    """Image Plane module, PS3.3 C.7.6.2."""
+
+    rows: int
+    columns: int
+    pixel_spacing_mm: tuple[float, ...]
+    """Between rows, then between columns."""
+    orientation: tuple[float, ...]
+    position_lps_mm: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    sop_class_uid: str
+    sop_instance_uid: str
+    study_uid: str
+    series_uid: str
+    frame_of_reference_uid: str
+    patient: Patient
+    patient_sex: str
+    body_part: str
+    study_description: str = field(repr=False)
+    series_description: str = field(repr=False)
+    protocol_name: str = field(repr=False)
+    series_number: int
+    series_started: str
+    """Date and time as written, which sort as text."""
+    image_type: tuple[str, ...]
+    scanning_sequence: tuple[str, ...]
+    echo_time_ms: float | None
+    repetition_time_ms: float | None
+    b_value: float | None
+    rescale: tuple[float, float]
+    """Slope and intercept."""
+    frame_count: int
+    plane: Plane | None
+
+
+def read_header(dataset: Dataset) -> Header:
+    """Raises ValueError for an object without the UIDs that place it in a study."""
+    uids = {
+        keyword: values.text(dataset, keyword)
+        for keyword in ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID")
+    }
+    if missing := [keyword for keyword, uid in uids.items() if not uid]:
+        raise ValueError(f"it has no {missing[0]}")
+    return Header(
+        sop_class_uid=uids["SOPClassUID"],
+        sop_instance_uid=uids["SOPInstanceUID"],
+        study_uid=uids["StudyInstanceUID"],
+        series_uid=uids["SeriesInstanceUID"],
+        frame_of_reference_uid=values.text(dataset, "FrameOfReferenceUID"),
+        patient=Patient(*(values.text(dataset, key) for key in ("PatientID", "PatientName", "PatientBirthDate"))),
+        patient_sex=values.text(dataset, "PatientSex").upper(),
+        body_part=values.text(dataset, "BodyPartExamined").upper(),
+        study_description=values.text(dataset, "StudyDescription"),
+        series_description=values.text(dataset, "SeriesDescription"),
+        protocol_name=values.text(dataset, "ProtocolName"),
+        series_number=int(values.number(dataset, "SeriesNumber") or 0),
+        series_started=values.text(dataset, "SeriesDate") + values.text(dataset, "SeriesTime"),
+        image_type=values.codes(dataset, "ImageType"),
+        scanning_sequence=values.codes(dataset, "ScanningSequence"),
+        echo_time_ms=values.number(dataset, "EchoTime"),
+        repetition_time_ms=values.number(dataset, "RepetitionTime"),
+        b_value=read_b_value(dataset),
+        rescale=(values.number(dataset, "RescaleSlope") or 1.0, values.number(dataset, "RescaleIntercept") or 0.0),
+        frame_count=int(values.number(dataset, "NumberOfFrames") or 1),
+        plane=_read_plane(dataset),
+    )
+
+
+def _read_plane(dataset: Dataset) -> Plane | None:
+    rows, columns = values.number(dataset, "Rows"), values.number(dataset, "Columns")
+    spacing = values.numbers(dataset, "PixelSpacing", 2)
+    orientation = values.numbers(dataset, "ImageOrientationPatient", 6)
+    position = values.numbers(dataset, "ImagePositionPatient", 3)
+    if not (rows and columns and spacing and orientation and position) or min(spacing) <= 0:
+        return None
+    across, down = orientation[:3], orientation[3:]
+    products = [(across, across, 1), (down, down, 1), (across, down, 0)]
+    if any(abs(sum(a * b for a, b in zip(u, v, strict=True)) - expected) > 0.01 for u, v, expected in products):
+        return None
+    return Plane(int(rows), int(columns), spacing, orientation, position)
+
+
+def content_digest(dataset: Dataset, header: Header) -> str:
+    """Changes with the pixels, geometry or identity, but not with the VR encoding or with tags that a PACS adds."""
+    copied_to_results = [values.text(dataset, key) for key in ("AccessionNumber", "StudyID", "StudyDate")]
+    patient = header.patient
+    digest = hashlib.sha256(repr((header, patient.id, patient.name, patient.birth_date, copied_to_results)).encode())
+    digest.update(dataset.get("PixelData") or b"")
+    return digest.hexdigest()

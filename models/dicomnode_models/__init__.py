@@ -1,0 +1,1 @@
+"""Networks, training, export and evaluation. Only `evaluate` works without the `train` extra."""

@@ -1,0 +1,1 @@
+"""Labelled data, and the batches made from it."""

@@ -1,0 +1,1 @@
+"""Torch modules. Tensors are (exams, slices, channels, rows, columns)."""

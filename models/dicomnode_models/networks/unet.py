@@ -1,0 +1,78 @@
+"""The 3D residual U-Net behind the gland networks and UCNet.
+
+Each 3D convolution is factored into one in plane and one across slices, and both run as 2D convolutions:
+on a CPU, onnxruntime has fast kernels only for those.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class SliceMixer(nn.Module):
+    """Adds a learned map of each slice's differences from its neighbours. On a single slice it does nothing."""
+
+    def __init__(self, channels: int, reach: int) -> None:
+        super().__init__()
+        self.reach = reach
+        self.below = nn.Parameter(torch.randn(channels, channels) * 0.3 / channels**0.5)
+        self.above = nn.Parameter(torch.randn(channels, channels) * 0.3 / channels**0.5)
+
+    def forward(self, features: Tensor, exams: int) -> Tensor:
+        _, channels, rows, columns = features.shape
+        own = torch.eye(channels, device=features.device) - self.below - self.above
+        kernel = torch.stack([self.below, own, self.above], dim=2)[..., None]
+        # With channels last, these reshapes and permutations copy nothing.
+        stack = features.permute(0, 2, 3, 1).reshape(exams, -1, rows * columns, channels)
+        padded = torch.cat([stack[:, :1]] * self.reach + [stack] + [stack[:, -1:]] * self.reach, dim=1)
+        mixed = functional.conv2d(padded.permute(0, 3, 1, 2), kernel, dilation=(self.reach, 1))
+        return mixed.permute(0, 2, 3, 1).reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
+
+
+def normalised_convolution(inputs: int, outputs: int, size: int = 3) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False), nn.BatchNorm2d(outputs))
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, reach: int) -> None:
+        super().__init__()
+        self.first = normalised_convolution(inputs, outputs)
+        self.mixer = SliceMixer(outputs, reach) if reach else None
+        self.second = normalised_convolution(outputs, outputs)
+        self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1, bias=False)
+
+    def forward(self, features: Tensor, exams: int) -> Tensor:
+        inner = self.first(features).relu_()
+        if self.mixer:
+            inner = self.mixer(inner, exams)
+        summed: Tensor = self.second(inner) + self.shortcut(features)
+        return summed.relu_()
+
+
+class ResidualUNet(nn.Module):
+    def __init__(self, inputs: int, outputs: int, widths: Sequence[int], reaches: Sequence[int]) -> None:
+        """`reaches` gives, for each level, how many slices away its neighbours are. 0 keeps a level in plane."""
+        super().__init__()
+        levels = zip((inputs, *widths[:-1]), widths, reaches, strict=True)
+        self.encoder = nn.ModuleList(ResidualBlock(*level) for level in levels)
+        self.narrow = nn.ModuleList(nn.Conv2d(deep, shallow, 1) for shallow, deep in pairwise(widths))
+        self.decoder = nn.ModuleList(
+            ResidualBlock(width, width, reach) for width, reach in zip(widths[:-1], reaches[:-1], strict=True)
+        )
+        self.head = nn.Conv2d(widths[0], outputs, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        exams = images.shape[0]
+        features = images.flatten(0, 1).contiguous(memory_format=torch.channels_last)
+        skips = []
+        for level, block in enumerate(self.encoder):
+            features = block(functional.max_pool2d(features, 2) if level else features, exams)
+            skips.append(features)
+        for level in reversed(range(len(self.decoder))):
+            enlarged = functional.interpolate(self.narrow[level](features), scale_factor=2.0)
+            features = self.decoder[level](enlarged + skips[level], exams)
+        logits: Tensor = self.head(features)
+        return logits.float().unflatten(0, (exams, -1))

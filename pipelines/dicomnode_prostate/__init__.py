@@ -1,0 +1,1 @@
+"""The prostate MRI pipeline: series choice, analysis, and its SEG and SR."""

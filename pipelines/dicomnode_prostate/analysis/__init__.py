@@ -1,0 +1,1 @@
+"""From volumes to findings. Nothing here reads or writes DICOM."""

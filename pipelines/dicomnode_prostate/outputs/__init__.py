@@ -1,0 +1,1 @@
+"""DICOM views of the findings."""
