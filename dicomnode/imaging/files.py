@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from pydicom.errors import InvalidDicomError
 
@@ -20,13 +20,19 @@ MAX_OBJECT_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class Contents:
+    path: Path
     studies: list[Study]
     unreadable: list[str]
     """A line for each damaged DICOM file, with the cause. Files of other kinds are passed over."""
 
+    def with_studies(self) -> Self:
+        if not self.studies:
+            cause = f" ({self.unreadable[0]})" if self.unreadable else ""
+            raise NodeError(f"{self.path} holds no readable DICOM file{cause}")
+        return self
+
 
 def read_studies(path: Path) -> Contents:
-    """Raises NodeError where there is no readable DICOM object at all."""
     instances: dict[str, list[Instance]] = defaultdict(list)
     unreadable = []
     for name, opener in _files(path):
@@ -41,9 +47,7 @@ def read_studies(path: Path) -> Contents:
             unreadable.append(f"{name}: {error}")
         else:
             instances[instance.header.study_uid].append(instance)
-    if not instances:
-        raise NodeError(f"{path} holds no readable DICOM file" + (f" ({unreadable[0]})" if unreadable else ""))
-    return Contents([Study.of(found) for found in instances.values()], unreadable)
+    return Contents(path, [Study.of(found) for found in instances.values()], unreadable)
 
 
 def _files(path: Path) -> Iterator[tuple[str, Opener]]:

@@ -44,6 +44,7 @@ class Header:
     series_uid: str
     frame_of_reference_uid: str
     patient: Patient
+    accession_number: str = field(repr=False)
     patient_sex: str
     body_part: str
     study_description: str = field(repr=False)
@@ -78,6 +79,7 @@ def read_header(dataset: Dataset) -> Header:
         series_uid=uids["SeriesInstanceUID"],
         frame_of_reference_uid=values.text(dataset, "FrameOfReferenceUID"),
         patient=Patient(*(values.text(dataset, key) for key in ("PatientID", "PatientName", "PatientBirthDate"))),
+        accession_number=values.text(dataset, "AccessionNumber"),
         patient_sex=values.text(dataset, "PatientSex").upper(),
         body_part=values.text(dataset, "BodyPartExamined").upper(),
         study_description=values.text(dataset, "StudyDescription"),

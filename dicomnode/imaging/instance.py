@@ -46,3 +46,7 @@ class Instance:
     def read(self) -> Dataset:
         with self.open() as file:
             return dcmread(file)
+
+    def read_header(self) -> Dataset:
+        with self.open() as file:
+            return dcmread(file, stop_before_pixels=True)

@@ -1,5 +1,6 @@
 """Parallel slices of one contrast, ordered by position, and the volume that they make."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pydicom import Dataset
 
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Floats, Grid
-from dicomnode.imaging.header import Header, Plane
+from dicomnode.imaging.header import Header, Plane, content_digest
 from dicomnode.imaging.instance import DAMAGE, Instance
 from dicomnode.imaging.volume import Volume
 
@@ -79,6 +80,15 @@ class Stack:
             return [instance.read() for instance in self.instances]
         except DAMAGE as error:
             raise UnusableImagesError(f"an image of series {self.header.series_number} is damaged") from error
+
+    @property
+    def digest(self) -> str:
+        """Of the slices' content. Slices too damaged to read count by their UIDs."""
+        try:
+            parts = [content_digest(d, i.header) for d, i in zip(self.datasets, self.instances, strict=True)]
+        except UnusableImagesError:
+            parts = [instance.header.sop_instance_uid for instance in self.instances]
+        return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
     def read_volume(self) -> Volume:
         """Pixels in the scanner's units, rescaled image by image."""

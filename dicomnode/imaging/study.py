@@ -31,13 +31,21 @@ class Study:
 
     @classmethod
     def of(cls, instances: Iterable[Instance]) -> "Study":
-        """Of objects with one SOP Instance UID, the last is kept. Every one counts towards the patients."""
-        instances = list(instances)
+        """Of objects with one SOP Instance UID, the last is kept."""
+        received = list(instances)
+        current = {instance.header.sop_instance_uid: instance for instance in received}
         by_series: dict[str, list[Instance]] = defaultdict(list)
-        for _, instance in sorted({instance.header.sop_instance_uid: instance for instance in instances}.items()):
+        for _, instance in sorted(current.items()):
             by_series[instance.header.series_uid].append(instance)
         series = sorted((Series(tuple(found)) for found in by_series.values()), key=lambda one: order(one.header))
-        return cls(tuple(series), _count_patients(instance.header for instance in instances))
+        # A resend may correct a name. Another Patient ID on the same images is never taken for a correction.
+        ids = {instance.header.patient.id for instance in received}
+        return cls(tuple(series), max(len(ids), _count_patients(instance.header for instance in current.values())))
+
+    def limited_to(self, sop_classes: frozenset[str]) -> "Study":
+        """Without the objects that a listener would drop, unless nothing else is there."""
+        kept = [instance for instance in self.instances if instance.header.sop_class_uid in sop_classes]
+        return Study.of(kept) if 0 < len(kept) < len(self.instances) else self
 
     @property
     def uid(self) -> str:

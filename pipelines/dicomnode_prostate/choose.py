@@ -9,6 +9,7 @@ from pydicom.uid import MRImageStorage
 from dicomnode.choice import Choice, Rating, Verdict
 from dicomnode.imaging.stack import Stack
 from dicomnode.imaging.study import Series, Study, order
+from dicomnode_prostate.findings import SeriesUsed
 from dicomnode_prostate.roles import Role, is_calculated, is_fat_suppressed, role_of
 
 TARGET_B = 1400.0
@@ -52,13 +53,21 @@ def choose(study: Study) -> Choice:
     return Choice(rating, "; ".join(missing) or None, verdicts, inputs)
 
 
+def series_used(choice: Choice) -> SeriesUsed:
+    return SeriesUsed(
+        **{name: stack.header.series_uid for name, stack in choice.inputs.items() if name in _INPUT_NAMES}
+    )
+
+
 def _why_not_prostate_mri(study: Study) -> str | None:
     headers = [series.header for series in study.series]
     # Enhanced and Legacy Converted MR have UIDs under that of MR Image Storage.
     headers = [header for header in headers if f"{header.sop_class_uid}.".startswith(f"{MRImageStorage}.")]
     if not headers:
         return "the study holds no MR image"
-    texts = (text for h in headers for text in (h.body_part, h.study_description, h.protocol_name, h.series_description))
+    texts = (
+        text for h in headers for text in (h.body_part, h.study_description, h.protocol_name, h.series_description)
+    )
     if any(_PROSTATE.search(text) for text in texts):
         return None
     stated = {header.body_part for header in headers} - {""}

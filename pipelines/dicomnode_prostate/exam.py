@@ -23,19 +23,16 @@ class Diffusion:
     weighted: Volume
     b_value: float
     """Of `weighted`, in s/mm2."""
-
-
-@dataclass(frozen=True)
-class Exam:
-    t2: Volume
-    diffusion: Diffusion
     notes: tuple[str, ...] = ()
     """What was derived or assumed on the way."""
 
 
-def read_exam(choice: Choice) -> Exam:
+def read_t2(choice: Choice) -> Volume:
+    return _read(choice.inputs["t2"], "T2")
+
+
+def read_diffusion(choice: Choice) -> Diffusion:
     inputs, notes = choice.inputs, []
-    t2 = _read(inputs["t2"], "T2")
     if "adc" in inputs:
         adc = in_adc_units(_read(inputs["adc"], "ADC"))
     else:
@@ -49,7 +46,7 @@ def read_exam(choice: Choice) -> Exam:
         notes.append(f"The high-b image states no b-value; {TARGET_B:.0f} was assumed.")
     elif "extrapolate" in inputs:
         notes.append(f"The high-b image was computed from b={b_value:.0f} and the ADC.")
-    return Exam(t2, Diffusion(adc, _read(weighted, "diffusion"), b_value or TARGET_B), tuple(notes))
+    return Diffusion(adc, _read(weighted, "diffusion"), b_value or TARGET_B, tuple(notes))
 
 
 def _read(stack: Stack, name: str) -> Volume:

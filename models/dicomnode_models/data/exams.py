@@ -1,75 +1,141 @@
-"""Exams with masks: a folder of NIfTI files for each, and the PROMISE12 arrays."""
+"""The project's own layouts: a folder of NIfTI files for each exam, label maps, and the PROMISE12 arrays."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from dicomnode.errors import NodeError
+from dicomnode.errors import NodeError, UnusableImagesError
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.grid import Grid
+from dicomnode.imaging.study import Study
 from dicomnode.imaging.volume import Volume
+from dicomnode.processing import MIXED_PATIENTS
+from dicomnode_models.data.grades import highest_listed
+from dicomnode_models.data.labelled import (
+    Drawn,
+    ExamRecord,
+    LabelledExam,
+    Target,
+    as_gland,
+    outlined_targets,
+    read_image,
+    read_labels,
+    read_volume,
+)
+from dicomnode_models.data.tables import Row, read_table
 from dicomnode_prostate.choose import TARGET_B, choose
-from dicomnode_prostate.exam import Diffusion, in_adc_units, read_exam
+from dicomnode_prostate.exam import Diffusion, in_adc_units, read_diffusion, read_t2
+from dicomnode_prostate.plan import SIGNIFICANT_GRADE
+
+_DRAWN_BY_SOURCE = {"ProstateX": Drawn.AI, "PICAI": Drawn.AI, "Prostate158": Drawn.EXPERT}
+_SAME_LESION_MM = 15
 
 
-@dataclass(frozen=True)
-class LabelledExam:
-    patient: str
-    t2: Volume
-    gland: Volume
-    zones: Volume | None = None
-    """1 peripheral, 2 transition."""
-    lesion: Volume | None = None
-    """Significant cancer, valued by grade group. None means unknown; all zero means none."""
-    diffusion: Diffusion | None = None
+def exam_records(folder: Path) -> list[ExamRecord]:
+    """`index.csv` in the folder and `findings.csv` beside it add grades and marked findings, where they exist."""
+    index, findings = folder / "index.csv", folder.resolve().parent / "findings.csv"
+    rows = {row["exam"]: row for row in read_table(index, {"exam": ()})} if index.exists() else {}
+    marks = read_table(findings, {"proxid": (), "pos": (), "clinsig": ()}) if findings.exists() else []
+    records = []
+    for exam in sorted({path.parent for path in folder.glob("*/*.nii.gz")}):
+        own_marks = [mark for mark in marks if mark["proxid"] == exam.name]
+        records.append(ExamRecord(exam.name, exam.name, partial(_read_exam, exam, rows.get(exam.name), own_marks)))
+    return records
 
 
-def exam_folders(folder: Path) -> list[Path]:
-    return sorted(path.parent for path in folder.glob("*/gland.nii.gz"))
+def read_dicom_study(study: Study) -> LabelledExam:
+    choice = choose(study)
+    if study.patient_count > 1 or not choice.analysable:
+        raise UnusableImagesError(choice.reason or MIXED_PATIENTS)
+    return LabelledExam(read_t2(choice), read_diffusion(choice))
 
 
-def read_labelled_exam(folder: Path) -> LabelledExam:
-    """Where the folder holds masks alone, the images are the DICOM study of the same name in `../studies`."""
-    found = {name: _read_nifti(folder / f"{name}.nii.gz") for name in ("t2", "adc", "high_b", "zones", "lesion")}
-    t2, adc, high_b = found["t2"], found["adc"], found["high_b"]
-    diffusion = Diffusion(in_adc_units(adc), high_b, TARGET_B) if adc and high_b else None
-    if t2 is None:
-        study = folder.resolve().parent.parent / "studies" / folder.name
-        if not study.is_dir():
-            raise NodeError(f"{folder} has no t2.nii.gz, and there is no study at {study}")
-        choice = choose(read_studies(study).studies[0])
-        if not choice.analysable:
-            raise NodeError(f"{study}: {choice.reason}")
-        exam = read_exam(choice)
-        t2, diffusion = exam.t2, exam.diffusion
-    gland = _read_nifti(folder / "gland.nii.gz")
-    if gland is None or not gland.voxels.any():
-        raise NodeError(f"{folder / 'gland.nii.gz'} is missing or empty")
-    gland = gland.with_voxels(gland.voxels > 0)
-    return LabelledExam(folder.name, t2, gland, found["zones"], found["lesion"], diffusion)
-
-
-def _read_nifti(path: Path) -> Volume | None:
-    if not path.exists():
-        return None
+def read_diffusion_files(adc: Path, high_b: Path) -> Diffusion:
+    """Image files state no b-value, so the usual one is assumed."""
     try:
-        return Volume.from_sitk(sitk.ReadImage(str(path)))
-    except (RuntimeError, ValueError) as error:
-        raise NodeError(f"{path} is not a readable 3D NIfTI file") from error
+        return Diffusion(in_adc_units(read_volume(adc)), read_volume(high_b), TARGET_B)
+    except UnusableImagesError as error:
+        raise NodeError(f"{adc}: {error}") from error
 
 
-def promise12_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("case*.npz"))
+def _read_exam(folder: Path, row: Row | None, marks: list[Row]) -> LabelledExam:
+    files = {path.name.removesuffix(".nii.gz"): path for path in folder.glob("*.nii.gz")}
+    study = folder.resolve().parent.parent / "studies" / folder.name
+    if "t2" in files:
+        diffusion = read_diffusion_files(files["adc"], files["high_b"]) if {"adc", "high_b"} <= files.keys() else None
+        exam = LabelledExam(read_volume(files["t2"]), diffusion)
+    elif study.is_dir():
+        exam = read_dicom_study(read_studies(study).with_studies().studies[0])
+    else:
+        raise NodeError(f"{folder} has no t2.nii.gz, and there is no DICOM study at {study}")
+
+    targets = outlined_targets(read_labels(files["lesion"], 5), significant_grade) if "lesion" in files else ()
+    grade = highest_listed(row, "caseisup") if row else None
+    if grade is None and "lesion" in files:
+        grade = max((target.grade or 0 for target in targets), default=0)
+    return replace(
+        exam,
+        gland=as_gland(read_labels(files["gland"], 255), files["gland"]) if "gland" in files else None,
+        gland_drawn_by=_DRAWN_BY_SOURCE.get(folder.name.partition("-")[0], Drawn.UNSTATED),
+        zones=read_labels(files["zones"], 2) if "zones" in files else None,
+        targets=targets + _other_marks(marks, targets),
+        targets_complete="lesion" in files and (bool(targets) or (grade or 0) < SIGNIFICANT_GRADE),
+        grade=grade,
+        pirads=highest_listed(row, "lesionpirads") if row else None,
+        histology=_read_colours(files["histology"]) if "histology" in files else (),
+    )
 
 
-def read_promise12(path: Path) -> LabelledExam:
+def significant_grade(label: int) -> int:
+    """Lesion masks hold the grade group, or 1 for a significant cancer whose grade they do not give."""
+    return max(label, SIGNIFICANT_GRADE)
+
+
+def _other_marks(marks: list[Row], outlined: tuple[Target, ...]) -> tuple[Target, ...]:
+    """Findings that were not significant. They look like lesions, so they must not be taught as background."""
+    points = (np.array(mark["pos"].split(), float) for mark in marks if mark["clinsig"].upper() == "FALSE")
+    return tuple(
+        Target(point, 0)
+        for point in points
+        if all(np.linalg.norm(point - target.position_lps_mm) > _SAME_LESION_MM for target in outlined)
+    )
+
+
+def _read_colours(path: Path) -> tuple[Volume, ...]:
+    image = read_image(path)
+    if image.GetNumberOfComponentsPerPixel() != 3:
+        raise NodeError(f"{path} must hold red, green and blue in each voxel")
+    return tuple(Volume.from_sitk(sitk.VectorIndexSelectionCast(image, colour)) for colour in range(3))
+
+
+def label_map_records(folder: Path) -> list[ExamRecord]:
+    folders = sorted(path.parent for path in folder.glob("*/zones.nii.gz"))
+    return [
+        ExamRecord(f"shapes-{one.name}", f"PICAI-{one.name.partition('_')[0]}", partial(_read_label_map, one))
+        for one in folders
+    ]
+
+
+def _read_label_map(folder: Path) -> LabelledExam:
+    zones = read_labels(folder / "zones.nii.gz", 2)
+    targets = outlined_targets(read_labels(folder / "lesion.nii.gz", 5), significant_grade)
+    gland = as_gland(zones, folder / "zones.nii.gz")
+    return LabelledExam(None, gland=gland, zones=zones, targets=targets, targets_complete=True)
+
+
+def promise12_records(folder: Path) -> list[ExamRecord]:
+    names = {f"PROMISE12-{path.stem}": path for path in sorted(folder.glob("case*.npz"))}
+    return [ExamRecord(name, name, partial(_read_promise12, path)) for name, path in names.items()]
+
+
+def _read_promise12(path: Path) -> LabelledExam:
     with np.load(path) as arrays:
         t2, gland = arrays["t2"], arrays["gland"]
     grid = Grid.axial(t2.shape, _assumed_spacing_mm(*t2.shape[:2]))
-    return LabelledExam(f"PROMISE12-{path.stem}", Volume(t2, grid), Volume(gland, grid))
+    return LabelledExam(Volume(t2, grid), gland=Volume(gland, grid), gland_drawn_by=Drawn.EXPERT)
 
 
 def _assumed_spacing_mm(slices: int, rows: int) -> tuple[float, float, float]:
@@ -77,8 +143,3 @@ def _assumed_spacing_mm(slices: int, rows: int) -> tuple[float, float, float]:
     if slices > 28:
         return 2.2 if slices > 36 else 3.0, 150 / rows, 150 / rows
     return 3.3 if rows > 160 else 3.6, 200 / rows, 200 / rows
-
-
-def read_all_exams(data: Path) -> Iterator[LabelledExam]:
-    yield from map(read_labelled_exam, exam_folders(data / "exams"))
-    yield from map(read_promise12, promise12_files(data / "promise12"))

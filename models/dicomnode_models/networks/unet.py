@@ -32,16 +32,17 @@ class SliceMixer(nn.Module):
         return mixed.permute(0, 2, 3, 1).reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
 
 
-def normalised_convolution(inputs: int, outputs: int, size: int = 3) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False), nn.BatchNorm2d(outputs))
+def convolution(inputs: int, outputs: int, batch_norm: bool = True) -> nn.Sequential:
+    layer = nn.Conv2d(inputs, outputs, 3, padding=1, bias=not batch_norm)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs)) if batch_norm else nn.Sequential(layer)
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, reach: int) -> None:
+    def __init__(self, inputs: int, outputs: int, reach: int, batch_norm: bool) -> None:
         super().__init__()
-        self.first = normalised_convolution(inputs, outputs)
+        self.first = convolution(inputs, outputs, batch_norm)
         self.mixer = SliceMixer(outputs, reach) if reach else None
-        self.second = normalised_convolution(outputs, outputs)
+        self.second = convolution(outputs, outputs, batch_norm)
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1, bias=False)
 
     def forward(self, features: Tensor, exams: int) -> Tensor:
@@ -53,14 +54,17 @@ class ResidualBlock(nn.Module):
 
 
 class ResidualUNet(nn.Module):
-    def __init__(self, inputs: int, outputs: int, widths: Sequence[int], reaches: Sequence[int]) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, widths: Sequence[int], reaches: Sequence[int], batch_norm: bool = True
+    ) -> None:
         """`reaches` gives, for each level, how many slices away its neighbours are. 0 keeps a level in plane."""
         super().__init__()
         levels = zip((inputs, *widths[:-1]), widths, reaches, strict=True)
-        self.encoder = nn.ModuleList(ResidualBlock(*level) for level in levels)
+        self.encoder = nn.ModuleList(ResidualBlock(*level, batch_norm) for level in levels)
         self.narrow = nn.ModuleList(nn.Conv2d(deep, shallow, 1) for shallow, deep in pairwise(widths))
         self.decoder = nn.ModuleList(
-            ResidualBlock(width, width, reach) for width, reach in zip(widths[:-1], reaches[:-1], strict=True)
+            ResidualBlock(width, width, reach, batch_norm)
+            for width, reach in zip(widths[:-1], reaches[:-1], strict=True)
         )
         self.head = nn.Conv2d(widths[0], outputs, 1)
 

@@ -9,62 +9,30 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from dicomnode.imaging.grid import Floats, Shape, bounding_box
-from dicomnode_models.data.exams import LabelledExam
+from dicomnode.imaging.grid import Floats, bounding_box
+from dicomnode_models.data.labelled import LabelledExam
 from dicomnode_models.networks.unet import ResidualUNet
+from dicomnode_models.recipes import GlandRecipe
 from dicomnode_models.training import augment
 from dicomnode_models.training.loop import Run, fit, in_full_precision
 from dicomnode_prostate.analysis.gland_input import normalise_t2
-from dicomnode_prostate.analysis.windows import WindowPlan
 
-_BATCH = 3
 _CROP_MM = 64
 
 
 @dataclass(frozen=True)
-class GlandRecipe:
-    window: WindowPlan
-    widths: tuple[int, ...]
-    reaches: tuple[int, ...]
-    patch: Shape
-    off_centre_mm: float
-    """Spread of a patch's centre about the gland's."""
-    whole_field_weight: float
-    """How much more often an exam with a whole field of view is drawn than a central crop."""
-
-    def network(self) -> ResidualUNet:
-        """Its outputs are the logits of gland, and of peripheral zone given gland."""
-        return ResidualUNet(1, 2, self.widths, self.reaches)
-
-
-LOCATOR = GlandRecipe(
-    WindowPlan(pixel_mm=2.5, shapes=((24, 80, 80), (40, 112, 112), (80, 176, 176))),
-    widths=(16, 32, 48, 64),
-    reaches=(0, 1, 2, 2),
-    patch=(16, 64, 64),
-    off_centre_mm=22,
-    whole_field_weight=4,
-)
-SEGMENTER = GlandRecipe(
-    WindowPlan(pixel_mm=0.9, shapes=((24, 96, 96), (28, 112, 112), (48, 160, 160)), margin_mm=7),
-    widths=(16, 32, 64, 96, 128),
-    reaches=(0, 1, 1, 2, 2),
-    patch=(16, 80, 80),
-    off_centre_mm=7,
-    whole_field_weight=1.2,
-)
-
-
-@dataclass(frozen=True)
-class _Source:
+class GlandSource:
     channels: Tensor
     """T2 over its gland median, inside the image, gland, peripheral zone, zone known."""
     spacing_mm: Floats
     centre_index: Floats
     whole_field: bool
+    has_zones: bool
 
 
-def _prepare(exam: LabelledExam, recipe: GlandRecipe) -> _Source:
+def make_gland_source(exam: LabelledExam, recipe: GlandRecipe) -> GlandSource:
+    assert exam.t2 is not None
+    assert exam.gland is not None
     upright = exam.t2.grid.upright()
     spacing_mm = np.array(recipe.window.spacing_mm(upright)) * (1, 0.8, 0.8)
     extent_mm = upright.shape * upright.spacing_mm
@@ -76,17 +44,23 @@ def _prepare(exam: LabelledExam, recipe: GlandRecipe) -> _Source:
     t2 = exam.t2.resampled(grid).voxels
     channels = np.stack([t2 / np.median(t2[gland > 0.5]), np.ones_like(t2), gland, peripheral, known])
     centre = np.array([(axis.start + axis.stop - 1) / 2 for axis in bounding_box(gland > 0.5)])
-    return _Source(torch.from_numpy(channels), spacing_mm, centre, bool(extent_mm[1] > 1.5 * _CROP_MM))
+    return GlandSource(
+        torch.from_numpy(channels).half(),
+        spacing_mm,
+        centre,
+        bool(extent_mm[1] > 1.5 * _CROP_MM),
+        exam.zones is not None,
+    )
 
 
-def _patch(rng: Generator, source: _Source, recipe: GlandRecipe) -> Tensor:
+def _patch(rng: Generator, source: GlandSource, recipe: GlandRecipe) -> Tensor:
     """Channels: network input, weight in the loss, gland, peripheral zone, zone known."""
     pixel_mm = recipe.window.pixel_mm
     spread_mm = recipe.off_centre_mm * (2 if source.whole_field and rng.random() < 0.15 else 1)
     centre = source.centre_index + rng.normal(0, (9, spread_mm, spread_mm)) / source.spacing_mm
     centre[0] = np.round(centre[0])
     offsets_mm = augment.random_offsets_mm(rng, recipe.patch, (source.spacing_mm[0], pixel_mm, pixel_mm))
-    patch = augment.sample(source.channels, source.spacing_mm, centre, offsets_mm)
+    patch = augment.sample(source.channels.float(), source.spacing_mm, centre, offsets_mm)
     inside = patch[1] > 0.7
     patch /= patch[1].clamp(min=0.7)
     if source.whole_field and rng.random() < 0.25:
@@ -117,18 +91,15 @@ def _loss(logits: Tensor, batch: Tensor) -> Tensor:
     return gland_loss + 0.3 * (zone_entropy + masked_dice_loss(zone_logit.sigmoid(), peripheral, known))
 
 
-def train_gland(exams: Sequence[LabelledExam], recipe: GlandRecipe, run: Run) -> None:
-    sources = [_prepare(exam, recipe) for exam in exams]
+def train_gland(network: ResidualUNet, sources: Sequence[GlandSource], recipe: GlandRecipe, run: Run) -> None:
     weights = np.array([recipe.whole_field_weight if source.whole_field else 1.0 for source in sources])
     # Few exams have both zones and a whole field of view, and those are the most like what the node receives.
-    weights *= [2 if source.whole_field and exam.zones else 1 for source, exam in zip(sources, exams, strict=True)]
-    torch.manual_seed(run.seed)
-    network = recipe.network()
+    weights *= [2 if source.whole_field and source.has_zones else 1 for source in sources]
 
     def loss_at(rng: Generator, device: torch.device) -> Tensor:
         with in_full_precision():
-            drawn = rng.choice(len(sources), _BATCH, p=weights / weights.sum())
+            drawn = rng.choice(len(sources), recipe.exams_a_step, p=weights / weights.sum())
             batch = torch.stack([_patch(rng, sources[index], recipe) for index in drawn]).to(device)
         return _loss(network(batch[:, 0, :, None]), batch)
 
-    fit(network, loss_at, run, learning_rate=3e-3)
+    fit(network, loss_at, run, recipe.learning_rate)

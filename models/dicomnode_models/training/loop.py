@@ -13,6 +13,7 @@ from numpy.random import Generator
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor, nn
 
+from dicomnode.cli.options import stderr
 from dicomnode.errors import UsageError
 
 _SAVE_EVERY_S = 30
@@ -37,6 +38,10 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
 def load_checkpoint(path: Path) -> dict[str, Any]:
     state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
     return state
+
+
+def is_finished(checkpoint: Path) -> bool:
+    return checkpoint.exists() and (state := load_checkpoint(checkpoint))["done"] == state["recipe"]["steps"]
 
 
 def fit(
@@ -66,7 +71,7 @@ def fit(
 
     run.checkpoint.parent.mkdir(parents=True, exist_ok=True)
     saved_at, mean_loss = time.monotonic(), None
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=stderr) as progress:
         task = progress.add_task(run.checkpoint.stem, total=run.steps, completed=done)
         for step in range(done, run.steps):
             warm_up = min(1.0, (step + 1) / (0.03 * run.steps))
@@ -86,6 +91,8 @@ def fit(
                 torch.save(state | {"recipe": recipe, "done": step + 1, "loss": mean_loss}, partial)
                 partial.replace(run.checkpoint)
                 saved_at = time.monotonic()
+                if not stderr.is_terminal:
+                    stderr.print(f"{run.checkpoint.stem}: step {step + 1} of {run.steps}, loss {mean_loss:.3f}")
     network.cpu().eval()
 
 

@@ -1,0 +1,51 @@
+"""The `dicomnode` command."""
+
+import logging
+import sys
+from importlib.metadata import entry_points
+from typing import Annotated
+
+import typer
+
+from dicomnode import __version__
+from dicomnode.cli import demo, inspect, replay, run, serve, status
+from dicomnode.cli.options import Exit, say, warn
+from dicomnode.errors import NodeError, UsageError
+from dicomnode.logs import configure_logging
+
+app = typer.Typer(
+    help="A DICOM node that analyses studies with ONNX models and returns SEG and SR. For research, not diagnosis.",
+    epilog="Exit codes: 0 success, 1 fault or regression, 2 wrong usage, 3 study not analysed or ignored.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (serve.serve, run.run, inspect.inspect, demo.demo, replay.replay, status.status):
+    app.command()(command)
+for plugin in entry_points(group="dicomnode.commands"):
+    app.command(plugin.name)(plugin.load())
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"dicomnode {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    configure_logging(logging.INFO, timestamps=False)
+
+
+def main() -> None:
+    try:
+        app()
+    except NodeError as error:
+        warn(f"Error: {error}")
+        sys.exit(Exit.USAGE if isinstance(error, UsageError) else Exit.FAULT)
+    except OSError as error:
+        warn(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
+        sys.exit(Exit.FAULT)

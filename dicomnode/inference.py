@@ -1,0 +1,121 @@
+"""ONNX sessions: on CUDA where it really runs, else on the CPU."""
+
+import contextlib
+import io
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Literal
+
+import numpy as np
+import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+from dicomnode.bundle import Bundle
+from dicomnode.errors import NodeError
+from dicomnode.imaging.grid import Floats
+
+Device = Literal["auto", "cuda", "cpu"]
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_FAILURES = (
+    RuntimeError,
+    native.EPFail,
+    native.Fail,
+    native.InvalidArgument,
+    native.InvalidGraph,
+    native.InvalidProtobuf,
+    native.NotImplemented,
+    native.RuntimeException,
+)
+
+log = logging.getLogger(__name__)
+
+
+class Network:
+    def __init__(self, model: bytes, provider: str) -> None:
+        options = onnxruntime.SessionOptions()
+        # Left alone, it takes a thread for each core of the host, even in a container that may use two.
+        options.intra_op_num_threads = min(_usable_cores(), 8)
+        # Several sessions take turns, and one that spins while idle slows down the next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # The arena keeps each session's largest tensors for good, which adds up over the networks.
+        options.enable_cpu_mem_arena = False
+        # TF32 would move results away from the CPU's, and an exhaustive search stalls on each new shape.
+        settings = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"} if provider == _CUDA else {}
+        self._session = onnxruntime.InferenceSession(model, options, [(provider, settings)], enable_fallback=0)
+        if self._session.get_providers()[0] != provider:
+            raise RuntimeError("its libraries or a GPU are missing")
+        self._output_names = [output.name for output in self._session.get_outputs()]
+        self.seconds = 0.0
+        """Spent in this network so far."""
+
+    def __call__(self, **inputs: Floats) -> dict[str, Floats]:
+        feed = {name: np.ascontiguousarray(value, np.float32) for name, value in inputs.items()}
+        started = time.perf_counter()
+        outputs = self._session.run(None, feed)
+        self.seconds += time.perf_counter() - started
+        return dict(zip(self._output_names, outputs, strict=True))
+
+    def warm_up(self) -> None:
+        """cuDNN loads on first use, so only a run proves that the provider works."""
+        inputs = {}
+        for spec in self._session.get_inputs():
+            shape = [size if isinstance(size, int) else 32 if size in ("rows", "columns") else 2 for size in spec.shape]
+            inputs[spec.name] = np.ones(shape, np.float32)
+        self(**inputs)
+
+
+class Ensemble:
+    """Networks with the same inputs, whose outputs are averaged."""
+
+    def __init__(self, members: Sequence[Network]) -> None:
+        self.members = members
+
+    def __call__(self, **inputs: Floats) -> dict[str, Floats]:
+        outputs = [member(**inputs) for member in self.members]
+        return {name: np.mean([one[name] for one in outputs], axis=0) for name in outputs[0]}
+
+
+def load_networks(bundle: Bundle, names: Sequence[str], device: Device) -> Mapping[str, Network]:
+    models = {name: bundle.read_network(name) for name in names}
+    onnxruntime.set_default_logger_severity(4)  # It would print a page about CUDA on each machine without one.
+    why_cpu = "as configured"
+    if device != "cpu":
+        try:
+            _preload_cuda()
+            networks = _start(models, _CUDA)
+        except _FAILURES as error:
+            why_cpu = f"CUDA did not load: {str(error).splitlines()[0][:200]}"
+            if device == "cuda":
+                raise NodeError(f"device is set to cuda, but {why_cpu}") from error
+        else:
+            log.info("Networks run on the GPU (%s)", _CUDA)
+            return networks
+    try:
+        networks = _start(models, _CPU)
+    except _FAILURES as error:
+        raise NodeError(f"a model file in {bundle.folder} does not run: {str(error).splitlines()[0]}") from error
+    log.info("Networks run on the CPU (%s; %s)", _CPU, why_cpu)
+    return networks
+
+
+def _start(models: Mapping[str, bytes], provider: str) -> dict[str, Network]:
+    networks = {name: Network(model, provider) for name, model in models.items()}
+    for network in networks.values():
+        network.warm_up()
+    return networks
+
+
+@cache
+def _preload_cuda() -> None:
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise RuntimeError("this build of onnxruntime has no CUDA provider")
+    with contextlib.redirect_stdout(io.StringIO()):  # It prints each library that it cannot find.
+        onnxruntime.preload_dlls()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""The running node: listener, spool, index, the life of a study, and durable jobs."""

@@ -1,0 +1,153 @@
+"""What an encoder needs beside the findings: derived UIDs, and source headers that highdicom accepts."""
+
+import copy
+import hashlib
+import uuid
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydicom import DataElement, Dataset, config
+from pydicom.uid import UID
+from pydicom.valuerep import DA, TM, format_number_as_ds
+
+from dicomnode import __version__
+from dicomnode.choice import Choice
+from dicomnode.imaging import values
+from dicomnode.imaging.instance import Instance
+from dicomnode.imaging.stack import Stack
+
+MANUFACTURER = "dicomnode"
+
+_TYPE_2 = (
+    "PatientName",
+    "PatientID",
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+)
+_OPTIONAL = (
+    "IssuerOfPatientID",
+    "IssuerOfPatientIDQualifiersSequence",
+    "IssuerOfAccessionNumberSequence",
+    "StudyDescription",
+    "PatientAge",
+    "PatientIdentityRemoved",
+    "DeidentificationMethod",
+    "DeidentificationMethodCodeSequence",
+    "LossyImageCompression",
+    "LossyImageCompressionRatio",
+    "LossyImageCompressionMethod",
+    "PositionReferenceIndicator",
+)
+
+
+def derived_uid(*parts: str) -> UID:
+    """The same parts always give the same UID (PS3.5 B.2)."""
+    digest = hashlib.sha256("\0".join(parts).encode()).digest()
+    return UID(f"2.25.{uuid.UUID(bytes=digest[:16], version=4).int}")
+
+
+@dataclass(frozen=True)
+class Reference:
+    sop_class_uid: str
+    series_uid: str
+    sop_instance_uid: str
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Where a result stands among those of its study."""
+
+    revision: int = 1
+    replaces: tuple[Reference, ...] = ()
+
+
+@dataclass(frozen=True)
+class ResultContext:
+    key: str
+    """A digest of all that shapes the result."""
+    choice: Choice
+    identity: Instance
+    """The image whose patient and study the result joins."""
+    lineage: Lineage
+    written: dict[str, Dataset] = field(default_factory=dict)
+    """The objects of the encoders that have run, by output name."""
+
+    def uid(self, purpose: str) -> UID:
+        return derived_uid(self.key, purpose)
+
+    def series_description(self, text: str) -> str:
+        return text if self.lineage.revision == 1 else f"{text} rev {self.lineage.revision}"
+
+    @property
+    def equipment(self) -> dict[str, Any]:
+        return {
+            "manufacturer": MANUFACTURER,
+            "manufacturer_model_name": MANUFACTURER,
+            "software_versions": __version__,
+            "device_serial_number": "research",
+        }
+
+    @cached_property
+    def identity_dataset(self) -> Dataset:
+        return self.identity.read_header()
+
+    def keep_character_set(self, dataset: Dataset) -> None:
+        """Set last, since highdicom refuses some values that scanners write."""
+        if "SpecificCharacterSet" in self.identity_dataset:
+            dataset.add(self.identity_dataset["SpecificCharacterSet"])
+
+    @cached_property
+    def _patient_and_study(self) -> Dataset:
+        source, repaired = self.identity_dataset, Dataset()
+        for keyword in (*_OPTIONAL, *_TYPE_2):
+            if keyword in source:
+                repaired.add(copy.copy(source[keyword]))
+            elif keyword in _TYPE_2:
+                setattr(repaired, keyword, None)
+        repaired.PatientSex = sex if (sex := self.identity.header.patient_sex) in ("M", "F", "O") else None
+        for keyword, parse in (("PatientBirthDate", DA), ("StudyDate", DA), ("StudyTime", TM)):
+            try:
+                parse(values.text(repaired, keyword))
+            except ValueError:
+                setattr(repaired, keyword, None)
+        return repaired
+
+    def source(self, instance: Instance) -> Dataset:
+        """A header-only copy, with what real scanners leave out or misspell put right."""
+        header, dataset = instance.header, Dataset()
+        dataset.update(self._patient_and_study)
+        uids = {
+            "SOPClassUID": header.sop_class_uid,
+            "SOPInstanceUID": header.sop_instance_uid,
+            "SeriesInstanceUID": header.series_uid,
+            "StudyInstanceUID": header.study_uid,
+        }
+        for keyword, uid in uids.items():
+            dataset.add(DataElement(keyword, "UI", uid, validation_mode=config.IGNORE))
+        return dataset
+
+    def source_slices(self, stack: Stack) -> list[Dataset]:
+        """As `source`, with geometry. All slices get one orientation, since highdicom refuses the least difference."""
+        plane, datasets = stack.plane, []
+        gap_mm = round(float(stack.grid.steps_lps_mm[0] @ stack.normal), 5)
+        for instance in stack.instances:
+            assert instance.header.plane is not None
+            dataset = self.source(instance)
+            dataset.FrameOfReferenceUID = stack.header.frame_of_reference_uid or derived_uid(stack.header.series_uid)
+            dataset.Rows, dataset.Columns = plane.rows, plane.columns
+            dataset.PixelSpacing = _decimal_strings(plane.pixel_spacing_mm)
+            dataset.ImageOrientationPatient = _decimal_strings(plane.orientation)
+            dataset.ImagePositionPatient = _decimal_strings(instance.header.plane.position_lps_mm)
+            dataset.SliceThickness = dataset.SpacingBetweenSlices = gap_mm
+            datasets.append(dataset)
+        return datasets
+
+
+def _decimal_strings(numbers: tuple[float, ...]) -> list[str]:
+    return [format_number_as_ds(number) for number in numbers]

@@ -1,0 +1,1 @@
+"""The shipped model bundle. Data only; see LICENSE.md for its terms."""

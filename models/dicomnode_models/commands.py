@@ -1,0 +1,143 @@
+"""`dicomnode train`, `export` and `evaluate`."""
+
+import importlib.util
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dicomnode.cli.options import AsJson, Device, Models, say
+from dicomnode.errors import NodeError, UsageError
+
+Data = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA",
+        help="Exam folders, finding slices, PI-CAI, Prostate158, nnU-Net raw, or DICOM studies with --biopsies.",
+    ),
+]
+Biopsies = Annotated[
+    Path | None, typer.Option(help="A CSV or Excel table of biopsy results for the DICOM studies in DATA.")
+]
+
+
+class NetworkName(StrEnum):
+    LOCATOR = "locator"
+    GLAND = "gland"
+    UCNET = "ucnet"
+    EPENET = "epenet"
+
+
+def _require(*modules: str) -> None:
+    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
+        raise NodeError(
+            f"this needs {missing[0]}; install dicomnode with its `train` extra, as in pip install '.[train]'"
+        )
+
+
+def train(
+    data: Data,
+    out: Annotated[
+        Path, typer.Option(help="The run folder. The same command resumes it after a kill.", file_okay=False)
+    ],
+    biopsies: Biopsies = None,
+    config: Annotated[
+        str, typer.Option(help="A named configuration or a .toml file; see docs/training.md.")
+    ] = "shipped",
+    only: Annotated[list[NetworkName] | None, typer.Option(help="Train this network alone. Repeatable.")] = None,
+    fold: Annotated[
+        list[int] | None, typer.Option(help="Train only the members that leave out this fold. Repeatable.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Steps for each member, in place of the configuration's.")
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start from random weights, not from the bundle's.")] = False,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    models: Models = None,
+) -> None:
+    """Check a data set, then train the networks on it. Uses a GPU if torch finds one."""
+    _require("torch", "onnx")
+    from dicomnode_models.data.layouts import open_data
+    from dicomnode_models.recipes import load_configuration
+    from dicomnode_models.record import RunRecord
+    from dicomnode_models.training.run import train as train_run
+
+    configuration = load_configuration(config)
+    if steps:
+        configuration = configuration.changed({name: {"steps": steps} for name in NetworkName})
+    networks = [str(name) for name in only or NetworkName]
+    if unknown := set(fold or ()) - {member for name in networks for member in getattr(configuration, name).members}:
+        raise UsageError(f"--fold: no member of {', '.join(networks)} leaves out fold {min(unknown)}")
+    record = RunRecord(
+        config=configuration,
+        seed=seed,
+        data=data.resolve(),
+        biopsies=biopsies and biopsies.resolve(),
+        base=models and models.resolve(),
+        fine_tune=not fresh,
+    )
+    train_run(open_data(data, biopsies), out, record, networks, fold)
+    say(f"Trained. Make a bundle with: dicomnode export {out} --out BUNDLE")
+
+
+def export(
+    run: Annotated[Path, typer.Argument(help="The --out folder of `dicomnode train`.")],
+    out: Annotated[Path, typer.Option(help="The bundle's folder, for --models.", file_okay=False)],
+    version: Annotated[
+        str | None, typer.Option(help="The name that reports give the bundle.", show_default="its digest")
+    ] = None,
+    models: Annotated[
+        Path | None, typer.Option(help="The bundle that supplies the networks that the run did not train.")
+    ] = None,
+) -> None:
+    """Write a run as a model bundle: ONNX files, calibration, out-of-fold figures and model cards."""
+    _require("torch", "onnx", "onnxscript")
+    from dicomnode_models.export import export_bundle
+
+    export_bundle(run, out, version, models)
+    say(f"Wrote the bundle. Read {out / 'ucnet.md'}, then use it with --models {out}")
+
+
+def evaluate(
+    data: Data,
+    biopsies: Biopsies = None,
+    as_json: AsJson = False,
+    out_of_fold: Annotated[
+        bool,
+        typer.Option(
+            "--out-of-fold",
+            help="For the bundle's own training data: judge each patient by members that never saw him.",
+        ),
+    ] = False,
+    plots: Annotated[Path | None, typer.Option(help="Draw ROC, FROC and calibration plots into this folder.")] = None,
+    extension_sweep: Annotated[
+        bool,
+        typer.Option("--extension-sweep", help="Also try EPENet's alpha and contact length over the paper's grid."),
+    ] = False,
+    models: Models = None,
+    device: Device = None,
+) -> None:
+    """Measure a bundle on labelled data, through the node's own code, with counts and 95% intervals."""
+    from dicomnode_models.data.layouts import open_data
+    from dicomnode_models.evaluation.judge import Judge
+    from dicomnode_models.evaluation.measure import measure
+    from dicomnode_models.evaluation.summary import summarise
+    from dicomnode_models.evaluation.text import as_lines
+    from dicomnode_prostate.pipeline import shipped_bundle
+
+    if plots:
+        _require("matplotlib")
+    found = open_data(data, biopsies)
+    judge = Judge(models or shipped_bundle(), device.value if device else "auto", out_of_fold)
+    outcomes = measure(found, judge, extension_sweep)
+    figures = summarise(outcomes)
+    if plots:
+        from dicomnode_models.evaluation.plots import draw_plots
+
+        draw_plots(outcomes, plots)
+    if as_json:
+        print(json.dumps(figures, allow_nan=False))
+    else:
+        say(*as_lines(figures))

@@ -1,0 +1,181 @@
+"""How each network is built and trained, and the named configurations."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dicomnode.errors import UsageError, describe_invalid
+from dicomnode.imaging.grid import Shape
+from dicomnode.settings import merged
+from dicomnode_models.data.folds import FOLD_COUNT
+from dicomnode_prostate.analysis.windows import WindowPlan
+from dicomnode_prostate.plan import UCNetPlan
+
+Fold = Annotated[int, Field(ge=0, lt=FOLD_COUNT)] | Literal["all"]
+ALL_FOLDS = tuple(range(FOLD_COUNT))
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    members: tuple[Fold, ...] = Field(min_length=1)
+    """The ensemble. A number is a member that never sees that fold of patients; "all" sees everyone."""
+    widths: tuple[int, ...] = Field(min_length=2, max_length=5)
+    patch: Shape
+    steps: int = Field(gt=0)
+    exams_a_step: int = Field(ge=0)
+    learning_rate: float = Field(gt=0)
+
+
+class GlandRecipe(Recipe):
+    window: WindowPlan
+    reaches: tuple[int, ...]
+    off_centre_mm: float
+    """Spread of a patch's centre about the gland's."""
+    whole_field_weight: float
+    """How much more often an exam with a whole field of view is drawn than a central crop."""
+
+
+class LesionRecipe(Recipe):
+    simulation: Literal["none", "blended", "full"] = "full"
+    """`blended` paints lesions into real glands. `full` also simulates the images that an exam lacks."""
+
+
+class UCNetRecipe(LesionRecipe):
+    plan: UCNetPlan
+    experiment: str = Field("1111", pattern="^[01]{4}$")
+    """The paper's four digits: RegionNet, histograms, grade map, segmentation."""
+    region_net_on_targets: bool = False
+    """The paper gives lesions and sextants one threshold. One that suits a sextant is far too low for a lesion."""
+    slices_a_step: int = Field(24, ge=0)
+    slice_weight: float = 1.0
+    t2_dropout: float = Field(0.0, ge=0, le=1)
+    """The share of exams shown without T2, as the slices always are."""
+    augmentation: float = Field(1.0, ge=0)
+    """The strength of the random warps. 0 leaves only mirroring."""
+
+
+class EPENetRecipe(LesionRecipe):
+    window: WindowPlan
+    architecture: Literal["two-branch", "three-branch", "unet"] = "two-branch"
+    widths: tuple[int, int, int, int, int]
+    class_balance: float = Field(1.0, ge=0, le=1)
+    """1 weighs the three classes alike, as the paper does. That swells lesions past the capsule; 0 weighs voxels."""
+
+
+class Configuration(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    locator: GlandRecipe
+    gland: GlandRecipe
+    ucnet: UCNetRecipe
+    epenet: EPENetRecipe
+
+    def changed(self, changes: dict[str, Any]) -> "Configuration":
+        return Configuration.model_validate(merged(self.model_dump(), changes))
+
+
+SHIPPED = Configuration(
+    locator=GlandRecipe(
+        members=(0, 1),
+        window=WindowPlan(pixel_mm=2.5, shapes=((24, 80, 80), (40, 112, 112), (80, 176, 176))),
+        widths=(16, 32, 48, 64),
+        reaches=(0, 1, 2, 2),
+        patch=(16, 64, 64),
+        steps=2500,
+        exams_a_step=3,
+        learning_rate=3e-3,
+        off_centre_mm=22,
+        whole_field_weight=4,
+    ),
+    gland=GlandRecipe(
+        members=(0, 1),
+        window=WindowPlan(pixel_mm=0.9, shapes=((24, 96, 96), (28, 112, 112), (48, 160, 160)), margin_mm=7),
+        widths=(16, 32, 64, 96, 128),
+        reaches=(0, 1, 1, 2, 2),
+        patch=(16, 80, 80),
+        steps=10000,
+        exams_a_step=3,
+        learning_rate=3e-3,
+        off_centre_mm=7,
+        whole_field_weight=1.2,
+    ),
+    ucnet=UCNetRecipe(
+        members=ALL_FOLDS,
+        plan=UCNetPlan(window=WindowPlan(pixel_mm=1.5, shapes=((20, 48, 48), (28, 64, 64), (48, 96, 96)), margin_mm=5)),
+        widths=(16, 32, 48),
+        patch=(16, 48, 48),
+        steps=500,
+        exams_a_step=2,
+        learning_rate=2e-3,
+    ),
+    epenet=EPENetRecipe(
+        members=(0,),
+        window=WindowPlan(pixel_mm=1.0, shapes=((20, 80, 80), (28, 112, 112), (48, 160, 160)), margin_mm=10),
+        widths=(16, 24, 32, 48, 48),
+        patch=(6, 64, 64),
+        steps=2500,
+        exams_a_step=3,
+        learning_rate=2e-3,
+        class_balance=0.2,
+    ),
+)
+
+_PAPER_UCNET = {
+    "plan": {
+        "window": {"pixel_mm": 1.0, "shapes": ((32, 64, 64), (32, 96, 96), (48, 144, 144)), "margin_mm": 2},
+        "normalisation": "paper",
+    },
+    "widths": (32, 64, 128, 256),
+    "patch": (32, 64, 64),
+    "steps": 57_000,  # 500 epochs of its 679 exams
+    "exams_a_step": 6,
+    "learning_rate": 1e-4,
+    "region_net_on_targets": True,
+    "simulation": "none",
+    "slices_a_step": 0,
+}
+_PAPER_EPENET = {
+    "window": {"pixel_mm": 0.29, "shapes": ((20, 224, 224), (28, 320, 320), (48, 512, 512)), "margin_mm": 9.3},
+    "widths": (64, 128, 256, 256, 256),
+    "patch": (8, 224, 224),
+    "steps": 10_000,
+    "exams_a_step": 4,
+    "learning_rate": 1e-3,
+    "class_balance": 1.0,
+    "simulation": "none",
+}
+EXPERIMENTS = ("0001", "0011", "0111", "1110", "1111")
+
+NAMED: dict[str, dict[str, Any]] = {
+    "shipped": {},
+    "large-cohort": {
+        "locator": {"members": (0,), "steps": 10_000},
+        "gland": {"members": (0,), "steps": 40_000, "exams_a_step": 6},
+        "ucnet": {"steps": 20_000, "exams_a_step": 8, "learning_rate": 1e-3, "simulation": "blended"},
+        "epenet": {"steps": 20_000, "exams_a_step": 8, "learning_rate": 1e-3, "simulation": "blended"},
+    },
+    **{f"ucnet-{name}": {"ucnet": _PAPER_UCNET | {"experiment": name}} for name in EXPERIMENTS},
+    "epenet-spcnet": {"epenet": _PAPER_EPENET},
+    "epenet-corrsignia": {"epenet": _PAPER_EPENET | {"architecture": "three-branch"}},
+    "unet-epe": {"epenet": _PAPER_EPENET | {"architecture": "unet", "widths": (64, 128, 256, 512, 1024)}},
+}
+
+
+def load_configuration(name_or_file: str) -> Configuration:
+    """A TOML file changes the configuration that its `base` key names, which is "shipped" unless it says otherwise."""
+    changes: dict[str, Any] = {"base": name_or_file}
+    if name_or_file.endswith(".toml"):
+        try:
+            changes = tomllib.loads(Path(name_or_file).read_text(encoding="utf-8-sig"))
+        except (OSError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise UsageError(f"cannot read {name_or_file}: {error}") from error
+    base = changes.pop("base", "shipped")
+    if not isinstance(base, str) or base not in NAMED:
+        raise UsageError(f"there is no configuration '{base}'; use a .toml file or one of: {', '.join(NAMED)}")
+    try:
+        return SHIPPED.changed(NAMED[base]).changed(changes)
+    except ValidationError as error:
+        raise UsageError(f"bad setting in {name_or_file}: {describe_invalid(error)}") from error

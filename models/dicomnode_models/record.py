@@ -1,0 +1,92 @@
+"""What a run folder and a bundle say about their own making."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from dicomnode.errors import NodeError, UsageError, describe_invalid
+from dicomnode_models.recipes import Configuration, Fold
+from dicomnode_prostate.pipeline import shipped_bundle
+from dicomnode_prostate.plan import Calibration
+
+
+def member_name(network: str, fold: Fold) -> str:
+    return f"{network}-{fold}"
+
+
+class RunRecord(BaseModel):
+    """`run.json` in a run folder."""
+
+    format_version: Literal[1] = 1
+    config: Configuration
+    seed: int
+    data: Path
+    biopsies: Path | None
+    base: Path | None
+    """The bundle that supplies starting weights, glands for exams without a mask, and any network not trained."""
+    fine_tune: bool
+
+    def base_bundle(self) -> Path:
+        return self.base or shipped_bundle()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            return cls.model_validate_json((folder / "run.json").read_bytes())
+        except (OSError, ValidationError) as error:
+            raise UsageError(f"{folder} is not the --out folder of `dicomnode train`") from error
+
+    def claim(self, folder: Path) -> None:
+        """A run goes on only as it began. The recipe of a network that has not started may still change."""
+        if (folder / "run.json").exists() and any(folder.glob("*.pt")):
+            old, new = (one.model_dump() for one in (self.read(folder), self))
+            old_recipes, new_recipes = old.pop("config"), new.pop("config")
+            changed = [key for key in new if old[key] != new[key]]
+            changed += [
+                name
+                for name in new_recipes
+                if old_recipes[name] != new_recipes[name] and any(folder.glob(f"{name}-*.pt"))
+            ]
+            if changed:
+                raise UsageError(
+                    f"{folder} was started with another {' and '.join(changed)}; repeat them, or use a new --out"
+                )
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "run.json").write_text(self.model_dump_json(indent=2))
+
+
+class Calibrations(BaseModel):
+    """Fitted on one set of findings."""
+
+    lesion: Calibration
+    rule: Calibration
+    """Of the log of the contrast rule, so that the baseline gets its thresholds the same way."""
+    prevalence: float
+    """The threshold for balanced accuracy."""
+
+
+class TrainingRecord(BaseModel):
+    """`training.json` in a bundle. Serving does not read it."""
+
+    format_version: Literal[1] = 1
+    config: Configuration
+    sources: dict[str, list[str]]
+    """By network: the data sets behind its weights, the latest last."""
+    calibrations: Calibrations
+    fold_calibrations: dict[int, Calibrations] = {}
+    """Fitted without that fold."""
+    figures: dict[str, Any] = {}
+
+    @classmethod
+    def read(cls, bundle: Path) -> Self:
+        path = bundle / "training.json"
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except OSError as error:
+            raise NodeError(f"cannot read {path}: {error.strerror}") from error
+        except ValidationError as error:
+            raise NodeError(f"{path} is damaged: {describe_invalid(error)}") from error
+
+    def write(self, bundle: Path) -> None:
+        (bundle / "training.json").write_text(self.model_dump_json(indent=1) + "\n")

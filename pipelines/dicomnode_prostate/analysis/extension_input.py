@@ -1,0 +1,35 @@
+"""What EPENet is fed: T2 and ADC after Nyul standardisation and a z-score over the gland. Training calls the same."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from dicomnode.imaging.grid import Floats, Mask
+from dicomnode_prostate.plan import EPENetPlan
+
+_PERCENTILES = (1, 10, 20, 30, 40, 50, 60, 70, 80, 90, 99)
+_CLIP = 5.0
+
+
+def learn_landmarks(gland_intensities: Iterable[Floats]) -> tuple[float, ...]:
+    """The mean histogram landmarks of a training set, on a scale from 0 to 1."""
+    landmarks = np.array([np.percentile(intensities, _PERCENTILES) for intensities in gland_intensities])
+    landmarks = landmarks[np.ptp(landmarks, axis=1) > 0]
+    scaled = (landmarks - landmarks[:, :1]) / np.ptp(landmarks, axis=1, keepdims=True)
+    return tuple(scaled.mean(axis=0).round(5).tolist())
+
+
+def standardise(image: Floats, gland: Mask, landmarks: Sequence[float]) -> Floats:
+    """Maps the gland's percentiles onto the landmarks piecewise linearly, and goes on linearly past the ends."""
+    own = np.percentile(image[gland], _PERCENTILES)
+    beyond = (image - np.clip(image, own[0], own[-1])) / (np.ptp(own) + 1e-6)
+    return np.asarray(np.interp(image, own, landmarks) + beyond)
+
+
+def epenet_channels(t2: Floats, adc: Floats, gland: Mask, plan: EPENetPlan) -> Floats:
+    """(slices, 2, rows, columns)."""
+    channels = []
+    for image, landmarks in ((t2, plan.t2_landmarks), (adc, plan.adc_landmarks)):
+        standard = standardise(image, gland, landmarks)
+        channels.append((standard - standard[gland].mean()) / (standard[gland].std() + 1e-6))
+    return np.clip(np.stack(channels, axis=1), -_CLIP, _CLIP).astype(np.float32)

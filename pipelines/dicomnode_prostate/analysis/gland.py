@@ -1,0 +1,84 @@
+"""Finds the gland in the whole T2, then outlines it and its zones in a window around it."""
+
+from dataclasses import dataclass
+
+import cc3d
+import numpy as np
+
+from dicomnode.errors import UnusableImagesError
+from dicomnode.imaging.grid import Floats, Grid, Mask, bounding_box
+from dicomnode.imaging.volume import Volume
+from dicomnode.inference import Ensemble
+from dicomnode_prostate.analysis.gland_input import normalise_t2
+from dicomnode_prostate.plan import Plan
+
+PERIPHERAL, TRANSITION = 1, 2
+_MIN_GLAND_ML = 5.0
+# Room around the gland for lesions and extension.
+_REGION_MARGIN_MM = 12.0
+_FAR_OUTSIDE_LOGIT = -20.0
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    zones: Volume
+    """0, PERIPHERAL or TRANSITION, on the T2's own voxels around the gland, upright."""
+    confidence: float
+    """The mean probability of gland within the outline."""
+
+    @property
+    def gland(self) -> Volume:
+        return self.zones.with_voxels(self.zones.voxels > 0)
+
+
+def outline_gland(t2: Volume, locator: Ensemble, segmenter: Ensemble, plan: Plan) -> Anatomy:
+    upright = t2.grid.upright()
+    field = plan.locator.holding(upright, upright.centre_lps_mm, upright.shape * upright.spacing_mm)
+    rough, _ = _predict(t2, field, locator)
+    window = plan.gland.around(_largest(rough), upright)
+    gland_logit, zone_logit = _predict(t2, window, segmenter)
+    outline = _largest(gland_logit)
+    if _touches_edge(outline.voxels):
+        window = plan.gland.around(outline, upright)
+        gland_logit, zone_logit = _predict(t2, window, segmenter)
+        outline = _largest(gland_logit)
+
+    margin_voxels = np.array([1, *(_REGION_MARGIN_MM / upright.spacing_mm[1:])])
+    region = upright.cropped(upright.box_around(window.cropped(bounding_box(outline.voxels)), margin_voxels))
+    fine_logit = gland_logit.resampled(region, outside=_FAR_OUTSIDE_LOGIT)
+    gland = _filled(_largest(fine_logit).voxels)
+    if gland.sum() * region.voxel_ml < _MIN_GLAND_ML:
+        raise UnusableImagesError("no prostate was found in the T2 image")
+    zones = np.where(zone_logit.resampled(region).voxels > 0, PERIPHERAL, TRANSITION) * gland
+    confidence = float(np.mean(0.5 + 0.5 * np.tanh(fine_logit.voxels[gland] / 2)))
+    return Anatomy(Volume(zones.astype(np.uint8), region), confidence)
+
+
+def _predict(t2: Volume, window: Grid, network: Ensemble) -> tuple[Volume, Volume]:
+    """The logits of gland, and of peripheral zone given gland."""
+    image = t2.resampled(window, outside=np.nan).voxels
+    logits: Floats = network(images=normalise_t2(image, float(window.spacing_mm[1]))[:, None])["logits"]
+    # Beyond the image the network was never taught anything.
+    return Volume(np.where(np.isnan(image), np.minimum(logits[:, 0], -1), logits[:, 0]), window), Volume(
+        logits[:, 1], window
+    )
+
+
+def _largest(logit: Volume) -> Volume:
+    inside = logit.voxels > 0
+    if not inside.any():
+        raise UnusableImagesError("no prostate was found in the T2 image")
+    return logit.with_voxels(cc3d.largest_k(inside, k=1, connectivity=6) > 0)
+
+
+def _touches_edge(mask: Mask) -> bool:
+    return any(axis.start == 0 or axis.stop == size for axis, size in zip(bounding_box(mask), mask.shape, strict=True))
+
+
+def _filled(mask: Mask) -> Mask:
+    """Closes the holes in each slice, such as the urethra or a cyst."""
+    filled = mask.copy()
+    for plane in filled:
+        background = cc3d.connected_components(np.pad(~plane, 1, constant_values=True), connectivity=4)
+        plane |= background[1:-1, 1:-1] != background[0, 0]
+    return filled

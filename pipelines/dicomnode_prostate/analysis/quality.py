@@ -1,0 +1,80 @@
+"""Whether the images show enough of each sextant for a low score to mean anything."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dicomnode.errors import UnusableImagesError
+from dicomnode.imaging.grid import Floats, Grid
+from dicomnode.imaging.volume import Volume
+from dicomnode_prostate.analysis.sextants import SEXTANTS, Sextant
+from dicomnode_prostate.exam import Diffusion
+
+_MAX_UNCOVERED = 0.10
+_NOTED_UNCOVERED = 0.01
+_MAX_AREA_AT_END = 0.5
+_VOID_ADC = 150.0
+_VOID_SIGNAL = 0.2
+_MAX_VOID = 0.35
+_PLAUSIBLE_GLAND_ADC = (550.0, 2300.0)
+
+
+@dataclass(frozen=True)
+class Quality:
+    unassessable: dict[Sextant, str]
+    notes: list[str]
+
+
+def assess(gland: Volume, sextant_index: NDArray[np.intp], t2: Grid, diffusion: Diffusion) -> Quality:
+    """`sextant_index` is on the gland's grid. Raises UnusableImagesError where no sextant can be assessed."""
+    points = gland.grid.to_lps(np.argwhere(gland.voxels))
+    sextants = sextant_index[gland.voxels]
+    covered = _inside(diffusion.adc.grid, points) & _inside(diffusion.weighted.grid, points)
+    if not covered.any():
+        raise UnusableImagesError("the diffusion images do not cover the gland")
+    adc, signal = (image.resampled(gland.grid).voxels[gland.voxels] for image in (diffusion.adc, diffusion.weighted))
+    median_adc = float(np.median(adc[covered]))
+    if not _PLAUSIBLE_GLAND_ADC[0] <= median_adc <= _PLAUSIBLE_GLAND_ADC[1]:
+        raise UnusableImagesError(f"the gland's median ADC, {median_adc:.0f} um2/s, is not that of prostate tissue")
+    void = covered & ((adc < _VOID_ADC) | (signal <= _VOID_SIGNAL * np.median(signal[covered])))
+
+    unassessable, notes = {}, []
+    cut_levels = _levels_cut_off(gland, t2, notes)
+    for index, sextant in enumerate(SEXTANTS):
+        own = sextants == index
+        uncovered = 1 - covered[own].mean() if own.any() else 1.0
+        if sextant.level in cut_levels or sextant.side in cut_levels:
+            unassessable[sextant] = "the T2 ends within the gland"
+        elif uncovered > _MAX_UNCOVERED:
+            unassessable[sextant] = f"{uncovered:.0%} of it lies outside the diffusion images"
+        elif void[own].mean() > _MAX_VOID:
+            unassessable[sextant] = f"{void[own].mean():.0%} of it has no diffusion signal"
+        elif uncovered > _NOTED_UNCOVERED:
+            notes.append(f"{uncovered:.0%} of the {sextant.words} lies outside the diffusion images.")
+    if len(unassessable) == len(SEXTANTS):
+        raise UnusableImagesError(f"no sextant can be assessed (left mid: {unassessable[Sextant.LEFT_MID]})")
+    notes += [f"The {sextant.words} cannot be assessed: {why}." for sextant, why in unassessable.items()]
+    return Quality(unassessable, notes)
+
+
+def _inside(grid: Grid, points_lps_mm: Floats) -> NDArray[np.bool_]:
+    indices = grid.to_index(points_lps_mm)
+    return np.asarray(((indices >= -0.5) & (indices <= np.array(grid.shape) - 0.5)).all(axis=1))
+
+
+def _levels_cut_off(gland: Volume, t2: Grid, notes: list[str]) -> set[str]:
+    """The levels and sides at which the T2 ends while the gland is still wide."""
+    upright = t2.upright()
+    first = np.round(upright.to_index(gland.grid.origin_lps_mm)).astype(int)
+    ends = (("apex", "base"), ("front", "back"), ("right", "left"))
+    cut = set()
+    for axis, names in enumerate(ends):
+        areas = gland.voxels.sum(axis=tuple(other for other in range(3) if other != axis))
+        at_edges = (first[axis] == 0, first[axis] + len(areas) == upright.shape[axis])
+        for name, area, at_edge in zip(names, areas[[0, -1]], at_edges, strict=True):
+            if at_edge and area > _MAX_AREA_AT_END * areas.max():
+                cut |= {"left", "right"} if axis == 1 else {name}
+            if at_edge and area:
+                notes.append(f"The gland reaches the edge of the T2 at the {name}, so its volume may be too low.")
+    return cut
