@@ -36,3 +36,7 @@ def measure_at(diffusion: Diffusion, point_lps_mm: ArrayLike) -> tuple[float, fl
     contrast = contrast_map(sequences.adc, Volume(sequences.high_b, window), distance_mm < NEARBY_MM)
     peak = np.argmax(np.where(distance_mm <= SCORE_RADIUS_MM, contrast, -1))
     return float(contrast.flat[peak]), float(sequences.adc.flat[peak])
+
+
+def log_rule_at(diffusion: Diffusion, point_lps_mm: ArrayLike) -> float:
+    return float(np.log(max(measure_at(diffusion, point_lps_mm)[0], 0.1)))

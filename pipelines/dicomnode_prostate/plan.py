@@ -37,6 +37,7 @@ class UCNetPlan(_Part):
     lesion_threshold: float = 0.5
     min_lesion_ml: float = 0.05
     lesion_calibration: Calibration = Calibration()
+    sextant_calibration: Calibration = Calibration()
 
     def class_of(self, grade_group: int) -> int:
         return int(grade_group >= SIGNIFICANT_GRADE) if self.classes == 2 else min(grade_group, self.classes - 1)

@@ -11,6 +11,7 @@ from dicomnode_models.data.site import site_records
 
 # The layout of the data that the shipped bundle is trained on.
 COLLECTION = "the project's collection"
+SITE = "DICOM studies with a biopsy table"
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def _recognise(path: Path, biopsies: Path | None) -> DataSet | None:
     if table := biopsies or next(
         (one for one in (path / "biopsies.csv", path / "biopsies.xlsx") if one.exists()), None
     ):
-        return DataSet("DICOM studies with a biopsy table", site_records(path, table))
+        return DataSet(SITE, site_records(path, table))
     if (path / "exams").is_dir():
         slices = path / "finding-slices.npz"
         return DataSet(

@@ -19,7 +19,7 @@ from dicomnode_prostate.analysis.lesion_input import (
 )
 from dicomnode_prostate.analysis.sextants import SEXTANTS, SextantFrame
 from dicomnode_prostate.exam import Diffusion
-from dicomnode_prostate.plan import Calibration, UCNetPlan
+from dicomnode_prostate.plan import UCNetPlan
 
 # A tumour can bulge past the gland's outline, but most bright spots out there are rectum, nerves or artefacts.
 _MAX_REACH_MM = 5.0
@@ -56,12 +56,11 @@ def lesion_evidence(
     images, spot, contrast = score_inputs(
         sequences_on(window, None, diffusion), plan.window.pixel_mm, plan.normalisation
     )
-    histogram = ucnet(images=images, regions=spot[None])["histograms"][0]
+    views = (slice(None), slice(None, None, -1))  # As it is, and mirrored.
+    histogram = np.mean(
+        [ucnet(images=images[..., view], regions=spot[None, ..., view])["histograms"][0] for view in views], axis=0
+    )
     return _logit(float(histogram[plan.first_significant_class :].sum())), contrast
-
-
-def lesion_probability(ucnet: Ensemble, plan: UCNetPlan, diffusion: Diffusion, point_lps_mm: ArrayLike) -> float:
-    return plan.lesion_calibration.probability(*lesion_evidence(ucnet, plan, diffusion, point_lps_mm))
 
 
 def run_ucnet(
@@ -81,9 +80,10 @@ def run_ucnet(
     candidates = []
     for mask in split_into_lesions(lesion > plan.lesion_threshold, suspicion, around, plan.min_lesion_ml):
         peak = region.to_lps(np.argwhere(mask)[suspicion.voxels[mask].argmax()])
-        candidates.append(Candidate(mask, peak, lesion_probability(ucnet, plan, diffusion, peak)))
+        probability = plan.lesion_calibration.probability(*lesion_evidence(ucnet, plan, diffusion, peak))
+        candidates.append(Candidate(mask, peak, probability))
     region_logits = outputs["region_logits"][:, significant].max(axis=1)
-    return UCNetResult(candidates, [Calibration().probability(logit) for logit in region_logits])
+    return UCNetResult(candidates, [plan.sextant_calibration.probability(logit) for logit in region_logits])
 
 
 def split_into_lesions(marked: Mask, suspicion: Volume, around: Surroundings, min_ml: float) -> list[Mask]:

@@ -72,7 +72,7 @@ def encode_seg(findings: Findings, context: ResultContext) -> hd.seg.Segmentatio
     ]
     on_t2 = [findings.masks.zones.with_voxels(segment.mask).resampled_labels(t2.grid).voxels for segment in segments]
     analysed = findings.status is Status.ANALYSED
-    return hd.seg.Segmentation(
+    segmentation = hd.seg.Segmentation(
         context.source_slices(t2),
         np.moveaxis(np.stack(on_t2), 0, -1),
         "BINARY",
@@ -92,3 +92,5 @@ def encode_seg(findings: Findings, context: ResultContext) -> hd.seg.Segmentatio
         coding_schemes=coding_schemes(),
         **context.equipment,
     )
+    segmentation.ContentCreatorName = None  # Type 2 in the editions that dcmqi follows.
+    return segmentation

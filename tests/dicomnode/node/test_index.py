@@ -1,0 +1,27 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from dicomnode.errors import NodeError
+from dicomnode.node import index
+from dicomnode.node.data_folder import DataFolder
+
+
+def test_the_migrations_build_the_tables_that_the_code_uses(tmp_path):
+    engine = index.connect(tmp_path / "index.sqlite")
+    index.migrate(engine)
+    index.migrate(engine)
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), index.metadata) == []
+
+
+def test_a_newer_database_or_folder_is_refused(tmp_path):
+    engine = index.connect(tmp_path / "index.sqlite")
+    index.migrate(engine)
+    with engine.begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '99'")
+    with pytest.raises(NodeError, match="newer release"):
+        index.migrate(engine)
+    (tmp_path / "format-version").write_text("99")
+    with pytest.raises(NodeError, match="format version 99"), DataFolder(tmp_path).claimed():
+        pass
