@@ -28,7 +28,7 @@ _CREDITS = {
     SITE: "A site's own studies and biopsies",
 }
 _COLLECTION_FOR_LESIONS = [
-    f"{_PROSTATEX}: 7 whole exams, T2 crops of 57 men, and single slices through 240 findings of 156 men.",
+    f"{_PROSTATEX}: 7 whole exams, T2 crops of 57 men, single slices through 240 findings of 156 men, and lesion ADCs from 249 crops.",
     f"{_PICAI}: 1 whole exam, the lesion outlines and grades of the ProstateX exams, and 457 label maps without images.",
     "Simulation: the T2 crops get simulated diffusion, the label maps simulated images, and all get painted lesions, "
     "with real shapes and with contrasts measured on the training folds' findings. The tissue model is written by hand.",

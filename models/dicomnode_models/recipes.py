@@ -50,7 +50,7 @@ class UCNetRecipe(LesionRecipe):
     region_net_on_targets: bool = False
     """The paper gives lesions and sextants one threshold. One that suits a sextant is far too low for a lesion."""
     slices_a_step: int = Field(24, ge=0)
-    slice_weight: float = 1.0
+    slice_weight: float = 3.0
     t2_dropout: float = Field(0.0, ge=0, le=1)
     """The share of exams shown without T2, as the slices always are."""
     augmentation: float = Field(1.0, ge=0)
@@ -112,11 +112,11 @@ SHIPPED = Configuration(
         learning_rate=2e-3,
     ),
     epenet=EPENetRecipe(
-        members=(0,),
+        members=(0, 1),
         window=WindowPlan(pixel_mm=1.0, shapes=((20, 80, 80), (28, 112, 112), (48, 160, 160)), margin_mm=10),
         widths=(16, 24, 32, 48, 48),
         patch=(6, 64, 64),
-        steps=2500,
+        steps=1600,
         exams_a_step=3,
         learning_rate=2e-3,
         class_balance=0.2,

@@ -28,13 +28,14 @@ class _Tissue(NamedTuple):
     mottle: float = 0.05
 
 
-_FAT = _Tissue(520, 0, 0, 0.1)
+_FAT = _Tissue(600, 0, 0, 0.06)
+_VEINS_AND_FAT = _Tissue(330, 0, 0, 0.45)
 _MUSCLE = _Tissue(85, 1150, 140, 0.15)
 _BONE_CORTEX = _Tissue(40, 0, 0)
 _MARROW = _Tissue(330, 0, 0, 0.1)
 _URINE = _Tissue(850, 2900, 900, 0.01)
-_CAPSULE = _Tissue(150, 1400, 400)
-_PERIPHERAL = _Tissue(560, 1750, 680, 0.12)
+_CAPSULE = _Tissue(120, 1400, 400)
+_PERIPHERAL = _Tissue(500, 1750, 680, 0.12)
 _TRANSITION = _Tissue(290, 1350, 450, 0.3)
 _CANCER = _Tissue(170, 720, 520)
 
@@ -90,16 +91,17 @@ class Phantom:
         paint(_MUSCLE, (48, 88, 0), (50, 28, 200), sideways)  # Gluteus
         paint(_MUSCLE, (50, -48, -20), (30, 20, 200), sideways)  # Adductors
         paint(_MUSCLE, (47, 6, 0), (11, 40, 200), sideways)  # Obturator internus
-        paint(_MUSCLE, (24, 16, -26), (4, 30, 24), sideways)  # Levator ani
+        paint(_VEINS_AND_FAT, (0, -1, 0), (31, 27, 34))
+        paint(_MUSCLE, (21, 14, -30), (8, 32, 24), sideways)  # Levator ani
         for centre, radii in (((76, -4, 16), (21, 23, 26)), ((16, -43, -8), (15, 8, 26))):  # Hips and pubis
             paint(_BONE_CORTEX, centre, np.add(radii, 2), sideways)
             paint(_MARROW, centre, radii, sideways)
-        paint(_MUSCLE, (0, 37, 0), (15, 14, 200))  # Rectum
-        paint(_BONE_CORTEX, (0, 37, 10), (9, 8, 40))
+        paint(_MUSCLE, (0, 35, 0), (17, 14, 200))  # Rectum
+        paint(_BONE_CORTEX, (0, 35, 10), (9, 6, 40))
         paint(_MUSCLE, (0, -12, 46), (36, 30, 26))  # Bladder
         paint(_URINE, (0, -12, 46), (32, 26, 22))
         paint(_MUSCLE, (0, 0, -28), (7, 7, 12))  # Urethral sphincter
-        paint(_CAPSULE, (0, 0, 0), np.add(GLAND_RADII_MM, 0.5))
+        paint(_CAPSULE, (0, 0, 0), np.add(GLAND_RADII_MM, 1.0))
         paint(_PERIPHERAL, (0, 0, 0), np.subtract(GLAND_RADII_MM, 0.6))
         paint(_CAPSULE, (0, -5.5, 2), (18.5, 13.8, 18.5))
         paint(_TRANSITION, (0, -5.5, 2), (17.3, 12.6, 17.3))

@@ -34,7 +34,8 @@ class UCNetPlan(_Part):
     normalisation: Normalisation = "physical"
     classes: int = Field(2, ge=2, le=6)
     """K. With 2, the classes are not significant and significant. With more, grade groups 0, 1, ... and the rest."""
-    lesion_threshold: float = 0.5
+    lesion_threshold: float = 0.9
+    """High, as the class-balanced loss swells lesions: at 0.5, simulated ones come out three times too large."""
     min_lesion_ml: float = 0.05
     lesion_calibration: Calibration = Calibration()
     sextant_calibration: Calibration = Calibration()

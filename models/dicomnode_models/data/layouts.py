@@ -7,6 +7,7 @@ from dicomnode.errors import UsageError
 from dicomnode_models.data import exams, public
 from dicomnode_models.data.finding_slices import FindingSlice, read_finding_slices
 from dicomnode_models.data.labelled import ExamRecord
+from dicomnode_models.data.lesion_crops import read_lesion_adcs
 from dicomnode_models.data.site import site_records
 
 # The layout of the data that the shipped bundle is trained on.
@@ -21,6 +22,7 @@ class DataSet:
     shapes: list[ExamRecord] = field(default_factory=list)
     """Label maps without images."""
     findings: list[FindingSlice] = field(default_factory=list)
+    lesion_adcs: dict[tuple[str, bool], float] = field(default_factory=dict)
 
 
 def open_data(path: Path, biopsies: Path | None = None) -> DataSet:
@@ -49,6 +51,7 @@ def _recognise(path: Path, biopsies: Path | None) -> DataSet | None:
             exams.exam_records(path / "exams") + exams.promise12_records(path / "promise12"),
             exams.label_map_records(path / "label-maps"),
             read_finding_slices(slices) if slices.exists() else [],
+            read_lesion_adcs(path / "lesion-crops"),
         )
     if (path / "dataset.json").exists():
         return DataSet("nnU-Net raw", public.nnunet_records(path / "dataset.json"))

@@ -131,7 +131,6 @@ def _exam_outcome(view: View, patient: str, exam: LabelledExam, anatomy: Anatomy
     outcome.category = findings.category
     outcome.detections = _matched(candidates, gland, places, view)
     outcome.rule_detections = _matched(_rule_candidates(exam.diffusion, around, view), gland, places, view)
-    outcome.extension_reported = any(lesion.epe for lesion in findings.lesions or ())
     if outlines := [one.outline.resampled_labels(gland.grid).voxels for one in cancers if one.outline]:
         assert findings.masks is not None
         reported = np.any([np.zeros_like(gland.voxels), *findings.masks.lesions], axis=0)
@@ -140,6 +139,9 @@ def _exam_outcome(view: View, patient: str, exam: LabelledExam, anatomy: Anatomy
     for name, grade in exam.sextant_grades.items():
         if (probability := findings.sextants[name].probability) is not None:
             outcome.sextants.append(Flag(grade >= SIGNIFICANT_GRADE, probability))
+    if "epenet" not in view.unseen_by:
+        return outcome
+    outcome.extension_reported = any(lesion.epe for lesion in findings.lesions or ())
     outcome.extension = [
         Flag(truth, bool(findings.sextants[name].epe)) for name, truth in exam.sextant_extension.items()
     ]

@@ -52,7 +52,7 @@ class ExamOutcome:
     detections: list[Detection] = field(default_factory=list)
     rule_detections: list[Detection] = field(default_factory=list)
     iou: float | None = None
-    extension_reported: bool = False
+    extension_reported: bool | None = None
     sextants: list[Flag] = field(default_factory=list)
     extension: list[Flag] = field(default_factory=list)
     """For each sextant with a label."""

@@ -152,6 +152,7 @@ def _by_patient(flags: list[Flag]) -> list[Flag]:
 
 
 def _extension(exams: Sequence[ExamOutcome]) -> dict[str, Any]:
+    exams = [one for one in exams if one.extension_reported is not None]
     figures: dict[str, Any] = {
         "reported_in_exams": proportion([one.extension_reported for one in exams]),
         "reported_in_cancer_free_men": proportion(

@@ -11,6 +11,7 @@ from torch import Tensor
 from dicomnode.cli.options import with_progress
 from dicomnode.errors import NodeError
 from dicomnode.imaging.volume import Volume
+from dicomnode_models.contrast_rule import measure_at
 from dicomnode_models.data.finding_slices import FindingSlice
 from dicomnode_models.data.labelled import ExamRecord, LabelledExam
 from dicomnode_models.data.layouts import DataSet
@@ -18,6 +19,7 @@ from dicomnode_models.data.spots import findings_of
 from dicomnode_models.recipes import Configuration
 from dicomnode_models.training.gland import GlandSource, make_gland_source
 from dicomnode_models.training.hosts import Host, make_host
+from dicomnode_models.training.simulate import Look
 from dicomnode_prostate.analysis.gland import Anatomy
 
 _MAX_FAULTS_SHOWN = 20
@@ -31,6 +33,7 @@ class Prepared:
     gland_sources: dict[str, list[tuple[str, GlandSource]]] = field(default_factory=dict)
     hosts: list[tuple[str, Host]] = field(default_factory=list)
     findings: list[FindingSlice] = field(default_factory=list)
+    looks: list[tuple[str, Look]] = field(default_factory=list)
 
 
 def prepare(
@@ -76,6 +79,11 @@ def prepare(
         raise NodeError(
             f"{len(faults)} of {len(records)} exams have a fault:\n  " + "\n  ".join(faults[:_MAX_FAULTS_SHOWN]) + more
         )
+    for one in prepared.findings if host_pixel_mm else ():
+        if one.significant is not None:
+            contrast, adc = measure_at(one.diffusion, one.position_lps_mm)
+            adc = data.lesion_adcs.get((one.patient, one.significant), adc)
+            prepared.looks.append((one.patient, Look(contrast, adc, one.significant)))
     return prepared
 
 

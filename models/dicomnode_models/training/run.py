@@ -11,7 +11,6 @@ from torch import nn
 
 from dicomnode.cli.options import warn
 from dicomnode.errors import NodeError, UsageError
-from dicomnode_models.contrast_rule import measure_at
 from dicomnode_models.data.folds import fold_of
 from dicomnode_models.data.layouts import DataSet
 from dicomnode_models.networks.build import build_network
@@ -23,7 +22,7 @@ from dicomnode_models.training.gland import train_gland
 from dicomnode_models.training.loop import Run, is_finished, training_device
 from dicomnode_models.training.prepared import Prepared, prepare
 from dicomnode_models.training.scenes import SceneSource
-from dicomnode_models.training.simulate import Look, Simulator
+from dicomnode_models.training.simulate import Simulator
 from dicomnode_models.training.ucnet import train_ucnet
 from dicomnode_prostate.analysis.analyser import ProstateAnalyser
 from dicomnode_prostate.analysis.extension import RULES
@@ -83,9 +82,8 @@ def train_member(prepared: Prepared, folder: Path, record: RunRecord, name: str,
         return True
 
     findings = [one for one in prepared.findings if fold_of(one.patient) != fold and one.significant is not None]
-    looks = [Look(*measure_at(one.diffusion, one.position_lps_mm), bool(one.significant)) for one in findings]
     donors = [host for host in hosts if any(outlined for _, outlined in host.targets)]
-    scenes = SceneSource.of(hosts, Simulator(looks, donors), recipe.simulation)
+    scenes = SceneSource.of(hosts, Simulator(seen(prepared.looks), donors), recipe.simulation)
     if name == "ucnet":
         train_ucnet(network, scenes, findings, recipe, run)
     else:

@@ -1,0 +1,58 @@
+"""Time and memory from files to encoded results, by stage: python benchmarks/stages.py STUDIES [REPEATS]
+
+STUDIES has a subfolder for each study. The models are loaded once; each figure is the median of the repeats.
+"""
+
+import logging
+import resource
+import statistics
+import sys
+import time
+from itertools import pairwise
+from pathlib import Path
+
+from dicomnode.imaging.files import read_studies
+from dicomnode.logs import configure_logging
+from dicomnode.pipeline import Clinical
+from dicomnode.processing import Processor
+from dicomnode.result_context import Lineage
+from dicomnode.settings import load_settings
+from dicomnode_prostate.analysis.analyser import ProstateAnalyser
+
+STAGES = ("Read headers", "Choose", "Networks", "Rest of analysis", "Encode", "Total")
+
+
+def time_once(processor: Processor, folder: Path) -> list[float]:
+    assert isinstance(processor.analyser, ProstateAnalyser)
+    networks = processor.analyser.members.values()
+    before, marks = sum(network.seconds for network in networks), [time.perf_counter()]
+    (study,) = read_studies(folder).studies
+    marks.append(time.perf_counter())
+    choice = processor.pipeline.choose(study)
+    marks.append(time.perf_counter())
+    findings = processor.find(study, choice, Clinical())
+    marks.append(time.perf_counter())
+    processor.encode(study, choice, findings, Clinical(), Lineage())
+    marks.append(time.perf_counter())
+    read, choose, analyse, encode = (end - start for start, end in pairwise(marks))
+    in_networks = sum(network.seconds for network in networks) - before
+    return [read, choose, in_networks, analyse - in_networks, encode, marks[-1] - marks[0]]
+
+
+def main(studies: Path, repeats: int) -> None:
+    configure_logging(logging.INFO, timestamps=False)
+    processor = Processor(load_settings())
+    folders = sorted(path for path in studies.iterdir() if path.is_dir())
+    time_once(processor, folders[0])
+    print(f"| Study | Files | {' | '.join(STAGES)} | Slowest |\n{'| --- ' * (len(STAGES) + 3)}|")
+    for folder in folders:
+        runs = [time_once(processor, folder) for _ in range(repeats)]
+        seconds = [*map(statistics.median, zip(*runs, strict=True)), max(run[-1] for run in runs)]
+        files = sum(path.is_file() for path in folder.rglob("*"))
+        print(f"| {folder.name} | {files} | {' | '.join(f'{value:.2f}' for value in seconds)} |")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"Peak memory: {peak / 1e6:.0f} MB")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 5)

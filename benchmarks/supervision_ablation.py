@@ -1,0 +1,115 @@
+"""UCNet's experiments on SIMULATED exams with sextant biopsies: python benchmarks/supervision_ablation.py DATA WORK
+
+Each label map gives one simulated exam. A reader marks two lesions in three, which gets them an outline and a targeted
+biopsy. Sextant biopsies report the highest grade of every lesion. Fold 0 is the test set.
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dicomnode_models.contrast_rule import measure_at
+from dicomnode_models.data.folds import fold_of
+from dicomnode_models.data.layouts import open_data
+from dicomnode_models.evaluation.statistics import balanced_accuracy, estimate, iou
+from dicomnode_models.networks.ucnet import UCNet, highest_class
+from dicomnode_models.recipes import EXPERIMENTS, SHIPPED, UCNetRecipe
+from dicomnode_models.training.hosts import Host, make_host, warp
+from dicomnode_models.training.loop import Run
+from dicomnode_models.training.scenes import SceneSource
+from dicomnode_models.training.simulate import Look, Simulator
+from dicomnode_models.training.ucnet import scene_images, scene_supervision, train_ucnet
+
+_SHAPE, _PIXEL_MM, _MARKED_SHARE = (17, 41, 41), 2.0, 2 / 3
+_CHANGES = {
+    "plan": {"window": {"pixel_mm": _PIXEL_MM}, "normalisation": "paper"},
+    "patch": (16, 32, 32),
+    "steps": 600,
+    "exams_a_step": 4,
+    "slices_a_step": 0,
+    "simulation": "none",
+    "region_net_on_targets": True,
+}
+
+
+def simulated_exam(rng: np.random.Generator, shape: Host, simulator: Simulator) -> Host:
+    scene = warp(rng, replace(shape, channels=shape.channels[:5], targets=()), _SHAPE, _PIXEL_MM, strength=0)
+    simulator.complete(rng, scene, added_lesions=int(rng.integers(1, 4)))
+    sextants = scene.sextant_masks()
+    grades = [
+        max((one.grade or 0 for one in scene.lesions if (one.mask * mask).sum() >= 4), default=0) for mask in sextants
+    ]
+    marked = [one for one in scene.lesions if rng.random() < _MARKED_SHARE]
+    channels = torch.stack(
+        [scene.t2, scene.adc, scene.high_b, scene.gland, scene.peripheral, *(one.mask for one in marked)]
+    )
+    # Without warps a scene is at most mirrored, and the host's sextants are those of the unmirrored gland.
+    mirrored = scene.offsets_mm[0, 0, 0, 2] > scene.offsets_mm[0, 0, -1, 2]
+    return replace(
+        shape,
+        channels=channels.flip(-1) if mirrored else channels,
+        spacing_mm=np.array([max(shape.spacing_mm[0], shape.gland_size_mm[0] / _SHAPE[0]), _PIXEL_MM, _PIXEL_MM]),
+        has_t2=True,
+        has_diffusion=True,
+        targets=tuple((one.grade, True) for one in marked),
+        targets_complete=False,
+        sextant_grades=tuple(grades),
+        grade=max(grades),
+    )
+
+
+def judged(network: UCNet, recipe: UCNetRecipe, exams: list[Host]) -> list[str]:
+    """As in the paper: RegionNet decides where it was trained, else the larger bin; a gland is its worst lesion."""
+    rows: dict[str, list[tuple[str, Any, Any]]] = {"lesion": [], "gland": [], "sextant": []}
+    overlaps = []
+    for number, exam in enumerate(exams):
+        scene = warp(np.random.default_rng(0), exam, (16, 40, 40), _PIXEL_MM, strength=0)
+        truth = scene_supervision(scene, recipe.plan)
+        with torch.no_grad():
+            found = network(scene_images(scene, recipe.plan)[None], truth.regions[None])
+        calls = (highest_class(found.region_logits) if recipe.experiment[0] == "1" else found.histograms.argmax(-1))[
+            0
+        ] > 0
+        lesions = truth.is_target & (truth.classes >= 0)
+        for kind, chosen in (("lesion", lesions), ("sextant", ~truth.is_target & (truth.classes >= 0))):
+            rows[kind] += [
+                (str(number), bool(a), bool(b)) for a, b in zip(truth.classes[chosen], calls[chosen], strict=True)
+            ]
+        if lesions.any():
+            rows["gland"].append((str(number), (exam.grade or 0) >= 2, bool(calls[lesions].any())))
+            marked = (found.lesion_logit[0].sigmoid() > recipe.plan.lesion_threshold) & (truth.lesion_known > 0)
+            overlaps.append(iou(marked.numpy(), truth.lesion.numpy() > 0.5))
+    cells = []
+    for outcomes in rows.values():
+        figure = estimate(balanced_accuracy, *zip(*outcomes, strict=True)) or {}
+        cell = "{:.2f} ({:.2f} to {:.2f}), n={}".format(figure["value"], *figure["interval"], figure["count"])
+        cells.append(cell if "1" in recipe.experiment[:3] else "")
+    return [*cells, f"{np.mean(overlaps):.2f}" if recipe.experiment[3] == "1" else ""]
+
+
+def main(data_folder: Path, work: Path) -> None:
+    data, rng = open_data(data_folder), np.random.default_rng(0)
+    looks = [Look(*measure_at(one.diffusion, one.position_lps_mm), bool(one.significant)) for one in data.findings]
+    shapes = [(fold_of(record.patient) == 0, make_host(record.read(), _PIXEL_MM)) for record in data.shapes]
+    cohorts = {}
+    for is_test in (False, True):
+        own = [shape for in_test, shape in shapes if in_test == is_test]
+        simulator = Simulator(looks, [shape for shape in own if shape.targets])
+        cohorts[is_test] = [simulated_exam(rng, shape, simulator) for shape in own * (3 if is_test else 1)]
+    print(f"Simulated: {len(cohorts[False])} training and {len(cohorts[True])} test exams. Balanced accuracy:")
+    print("| Experiment | Lesion | Gland | Sextant | Lesion IoU |\n| --- | --- | --- | --- | --- |")
+    for experiment in EXPERIMENTS:
+        recipe = SHIPPED.changed({"ucnet": _CHANGES | {"experiment": experiment}}).ucnet
+        torch.manual_seed(0)
+        network = UCNet(recipe.plan, recipe.widths)
+        scenes = SceneSource.of(cohorts[False], Simulator([], []), "none")
+        train_ucnet(network, scenes, [], recipe, Run(work / f"{experiment}.pt", recipe.steps, 0, 0))
+        print(f"| {experiment} | {' | '.join(judged(network, recipe, cohorts[True]))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,59 @@
+"""Left is the patient's left, from DICOM in to SEG and SR out, however the slices are oriented and ordered."""
+
+import random
+
+import numpy as np
+import pytest
+
+from tests.support.studies import objects_of, phantom, segment_points, sr_group, sr_items, study_of
+
+LEFT, BACK, HEAD = np.eye(3)
+COS, SIN = np.cos(np.radians(25)), np.sin(np.radians(25))
+# The directions in which slices, rows and columns advance.
+ORIENTATIONS = {
+    "standard": (HEAD, BACK, LEFT),
+    "head first slices": (-HEAD, BACK, LEFT),
+    "mirrored columns": (HEAD, BACK, -LEFT),
+    "prone": (HEAD, -BACK, -LEFT),
+    "transposed": (-HEAD, LEFT, BACK),
+    "tilted": (COS * HEAD + SIN * BACK, COS * BACK - SIN * HEAD, LEFT),
+    "turned in plane": (HEAD, COS * BACK - SIN * LEFT, COS * LEFT + SIN * BACK),
+}
+# All of the gland lies at negative x, so the scanner's midline would call every lesion right.
+CENTRE = (-45.0, 20.0, -70.0)
+
+
+def analysed(processor, lesion, axes=ORIENTATIONS["standard"]):
+    datasets = phantom(lesion_lps_mm=lesion, centre_lps_mm=CENTRE, axes=tuple(tuple(axis.tolist()) for axis in axes))
+    random.Random(0).shuffle(datasets)
+    for number, dataset in enumerate(datasets):
+        dataset.InstanceNumber = number
+    return processor.process(study_of(datasets))
+
+
+@pytest.mark.parametrize("orientation", ORIENTATIONS)
+@pytest.mark.parametrize(("side", "x_mm", "side_code"), [("left", 14.0, "7771000"), ("right", -14.0, "24028007")])
+def test_the_lesion_keeps_its_side(processor, orientation, side, x_mm, side_code):
+    lesion = (x_mm, 11.0, 0.0)
+    result = analysed(processor, lesion, ORIENTATIONS[orientation])
+    findings, objects, truth = result.findings, objects_of(result), np.add(CENTRE, lesion)
+
+    assert np.linalg.norm(findings.lesions[0].centroid_lps_mm - truth) < 2.5
+    assert {sextant.side for one in findings.lesions for sextant in one.sextants} == {side}
+    assert all(one.category <= 2 for name, one in findings.sextants.items() if name.side != side)
+    assert max(findings.sextants, key=lambda name: findings.sextants[name].probability).side == side
+
+    assert np.linalg.norm(segment_points(objects["seg"], f"Lesion 1, {side}").mean(axis=0) - truth) < 2.5
+    assert np.linalg.norm(segment_points(objects["seg"], "Prostate").mean(axis=0) - CENTRE) < 3
+    (site,) = sr_items(sr_group(objects["sr"], "Lesion 1"), "Finding Site")
+    assert site.ContentSequence[0].ConceptCodeSequence[0].CodeValue == side_code
+    sextant = sr_group(objects["sr"], f"Sextant {side} mid")
+    assert sr_items(sextant, "Finding Site")[0].ContentSequence[0].ConceptCodeSequence[0].CodeValue == side_code
+    assert int(sr_items(sextant, "category")[0].ConceptCodeSequence[0].CodeMeaning[8]) >= 3
+
+
+@pytest.mark.parametrize("orientation", ["standard", "head first slices"])
+@pytest.mark.parametrize(("level", "z_mm"), [("apex", -12.0), ("base", 12.0)])
+def test_the_apex_is_towards_the_feet(processor, orientation, level, z_mm):
+    findings = analysed(processor, (10.0, 8.0, z_mm), ORIENTATIONS[orientation]).findings
+    assert findings.lesions[0].sextants[0] == f"left_{level}"
