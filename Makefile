@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The version that the shipped bundle was trained and exported with.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint install install-dev
+.PHONY: demo test lint bundle install install-dev
 
 demo: install
 	$(BIN)/dicomnode demo $(if $(STUDY),--study "$$STUDY")
@@ -29,3 +29,7 @@ $(VENV)/.installed: setup.cfg
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[train,test]"
 	touch $@
+
+bundle: install-dev
+	$(BIN)/dicomnode train "$$DATA" --out runs/shipped --fresh
+	$(BIN)/dicomnode export runs/shipped --out models/bundle

@@ -126,7 +126,7 @@ def main(data: Path, work: Path, names: list[str]) -> None:
         logits = {name: out_of_fold_logits(prepared, name, work / name) for name in names}
     logits = {name: scores / scores.std() for name, scores in logits.items()}
     logits["mean of these trials"] = np.mean(list(logits.values()), axis=0)
-    patients, labels = [one.patient for one in prepared.findings], [one.significant for one in prepared.findings]
+    patients, labels = [one.patient for one in prepared.findings], [bool(one.significant) for one in prepared.findings]
     contrast = _inputs(prepared, SHIPPED.ucnet.plan)[2]
 
     def shown(scores: Any) -> str:

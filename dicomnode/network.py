@@ -81,6 +81,7 @@ def listen(
     except OSError as error:
         raise NodeError(f"cannot listen on {address[0]} port {address[1]}: {error.strerror}") from error
     assert server is not None
+    assert server.socket is not None
     server.socket.listen(MAX_ASSOCIATIONS)  # The default backlog of 5 drops senders that connect together.
     return server
 

@@ -86,7 +86,7 @@ class Settings(BaseSettings):
 
     ae_title: Title = "DICOMNODE"
     bind: IPvAnyAddress = ipaddress.IPv4Address("127.0.0.1")
-    port: int = Field(11112, ge=0, le=65535)
+    port: int = Field(default=11112, ge=0, le=65535)
     data_dir: Path = Path("dicomnode-data")
     send_to: tuple[Destination, ...] = ()
     replay_to: Destination | None = None
@@ -96,7 +96,7 @@ class Settings(BaseSettings):
     models: Path | None = None
     device: Literal["auto", "cuda", "cpu"] = "auto"
     analysis: dict[str, Any] = Field(default_factory=dict)
-    analysis_timeout_s: Seconds = Field(120, gt=0)
+    analysis_timeout_s: Seconds = Field(default=120, gt=0)
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:

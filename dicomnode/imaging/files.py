@@ -54,7 +54,7 @@ def _files(path: Path) -> Iterator[tuple[str, Opener]]:
     if path.is_dir():
         for file in sorted(path.rglob("*")):
             if file.is_file():
-                yield str(file.relative_to(path)), partial(file.open, "rb")
+                yield str(file.relative_to(path)), partial(_open_file, file)
         return
     if not path.exists():
         raise UsageError(f"{path} does not exist")
@@ -65,6 +65,10 @@ def _files(path: Path) -> Iterator[tuple[str, Opener]]:
     for member in sorted(archive.infolist(), key=lambda member: member.filename):
         if not member.is_dir():
             yield member.filename, partial(_open_member, archive, member)
+
+
+def _open_file(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:

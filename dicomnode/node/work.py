@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
+from typing import Any
 
 import sqlalchemy as sa
 from pydicom import dcmread
@@ -13,7 +14,7 @@ from dicomnode.network import Outcome
 from dicomnode.node.analyst import AnalysisLostError, Reply, Request
 from dicomnode.node.data_folder import DataFolder
 from dicomnode.node.durable import write_files
-from dicomnode.node.index import DeliveryState, ResultState, deliveries, results
+from dicomnode.node.index import DeliveryState, ResultState, StudyState, deliveries, results, studies
 from dicomnode.node.lifecycle import JobQueue
 from dicomnode.node.open_study import spooled
 from dicomnode.result_context import Lineage, Reference
@@ -83,13 +84,21 @@ class Work:
             return
         with self.engine.connect() as connection:
             rows = connection.execute(sa.select(deliveries).where(pending).order_by(deliveries.c.id)).all()
-        if not rows:
-            return
+            study = connection.execute(sa.select(studies.c.state).join(results).where(results.c.id == result_id))
+            # Images that came since the release may replace this result, so it waits with them.
+            reopened = study.scalar_one() == StudyState.WAITING
+        if rows and not reopened:
+            self._send(rows, result_id, destination, attempt)
+        with self.engine.begin() as connection:
+            if connection.execute(sa.select(deliveries.c.id).where(pending)).first():
+                jobs.enqueue_delivery(connection, result_id, destination, attempt + 1)
+
+    def _send(self, rows: Sequence[Any], result_id: int, destination: str, attempt: int) -> None:
         datasets = [dcmread(self.folder.result(result_id) / f"{row.output}.dcm") for row in rows]
         answers = network.store(datasets, Destination.model_validate(destination), self.settings.ae_title)
         for row, (outcome, detail) in zip(rows, answers, strict=True):
             # What did arrive is recorded even if the delivery was cancelled meanwhile.
-            still_due = sa.true() if outcome is Outcome.STORED else pending
+            still_due = sa.true() if outcome is Outcome.STORED else deliveries.c.state == DeliveryState.PENDING
             with self.engine.begin() as connection:
                 update = sa.update(deliveries).where(deliveries.c.id == row.id, still_due)
                 connection.execute(update.values(state=_STATE_AFTER[outcome], attempts=attempt, detail=detail))
@@ -97,6 +106,3 @@ class Work:
                 log.info("Result %d: %s delivered to %s", result_id, row.output, destination)
             elif outcome is Outcome.REFUSED or detail != row.detail:
                 log.warning("Result %d: %s not delivered to %s: %s", result_id, row.output, destination, detail)
-        with self.engine.begin() as connection:
-            if connection.execute(sa.select(deliveries.c.id).where(pending)).first():
-                jobs.enqueue_delivery(connection, result_id, destination, attempt + 1)

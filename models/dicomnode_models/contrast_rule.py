@@ -19,7 +19,7 @@ def nearby_median(adc: Floats, high_b: Floats, nearby: Mask) -> float:
 
 
 def contrast_map(adc: Floats, high_b: Volume, nearby: Mask) -> Floats:
-    return high_b.smoothed(_SMOOTHING_MM).voxels / nearby_median(adc, high_b.voxels, nearby)
+    return np.asarray(high_b.smoothed(_SMOOTHING_MM).voxels / nearby_median(adc, high_b.voxels, nearby))
 
 
 def gland_contrast(diffusion: Diffusion, gland: Volume) -> Volume:

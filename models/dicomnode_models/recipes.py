@@ -45,15 +45,15 @@ class LesionRecipe(Recipe):
 
 class UCNetRecipe(LesionRecipe):
     plan: UCNetPlan
-    experiment: str = Field("1111", pattern="^[01]{4}$")
+    experiment: str = Field(default="1111", pattern="^[01]{4}$")
     """The paper's four digits: RegionNet, histograms, grade map, segmentation."""
     region_net_on_targets: bool = False
     """The paper gives lesions and sextants one threshold. One that suits a sextant is far too low for a lesion."""
-    slices_a_step: int = Field(24, ge=0)
+    slices_a_step: int = Field(default=24, ge=0)
     slice_weight: float = 3.0
-    t2_dropout: float = Field(0.0, ge=0, le=1)
+    t2_dropout: float = Field(default=0.0, ge=0, le=1)
     """The share of exams shown without T2, as the slices always are."""
-    augmentation: float = Field(1.0, ge=0)
+    augmentation: float = Field(default=1.0, ge=0)
     """The strength of the random warps. 0 leaves only mirroring."""
 
 
@@ -61,7 +61,7 @@ class EPENetRecipe(LesionRecipe):
     window: WindowPlan
     architecture: Literal["two-branch", "three-branch", "unet"] = "two-branch"
     widths: tuple[int, int, int, int, int]
-    class_balance: float = Field(1.0, ge=0, le=1)
+    class_balance: float = Field(default=1.0, ge=0, le=1)
     """1 weighs the three classes alike, as the paper does. That swells lesions past the capsule; 0 weighs voxels."""
 
 
@@ -107,7 +107,7 @@ SHIPPED = Configuration(
         plan=UCNetPlan(window=WindowPlan(pixel_mm=1.5, shapes=((20, 48, 48), (28, 64, 64), (48, 96, 96)), margin_mm=5)),
         widths=(16, 32, 48),
         patch=(16, 48, 48),
-        steps=500,
+        steps=700,
         exams_a_step=2,
         learning_rate=2e-3,
     ),

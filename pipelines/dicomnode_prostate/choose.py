@@ -99,7 +99,9 @@ def _same_frame(stack: Stack, t2: Stack | None) -> bool:
 
 def _same_acquisition(first: Stack, second: Stack) -> bool:
     def protocol(stack: Stack) -> tuple[object, ...]:
-        return stack.plane.rows, stack.plane.columns, stack.header.echo_time_ms, stack.header.repetition_time_ms
+        plane, header = stack.plane, stack.header
+        pixel_mm = round(plane.pixel_spacing_mm[0], 2)
+        return plane.rows, plane.columns, pixel_mm, header.echo_time_ms, header.repetition_time_ms
 
     return protocol(first) == protocol(second)
 

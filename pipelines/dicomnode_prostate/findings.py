@@ -78,8 +78,8 @@ class Findings(BaseFindings):
     notes: tuple[str, ...] = ()
     models: str | None = None
     """The bundle's version."""
-    calibration_note: str | None = Field(None, exclude=True)
-    masks: InstanceOf[Masks] | None = Field(None, exclude=True, repr=False)
+    calibration_note: str | None = Field(default=None, exclude=True)
+    masks: InstanceOf[Masks] | None = Field(default=None, exclude=True, repr=False)
 
     @model_validator(mode="after")
     def _never_a_false_all_clear(self) -> Self:

@@ -1,6 +1,5 @@
 """A drawn pelvis with one lesion, written as the three series of a prostate MRI. It is nobody's image."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -83,7 +82,7 @@ class Phantom:
         sideways = np.abs(x)
         labels, tissues = np.zeros(grid.shape, int), [_FAT]
 
-        def paint(tissue: _Tissue, centre: Sequence[float], radii: Sequence[float], across: Floats = x) -> None:
+        def paint(tissue: _Tissue, centre: Point | Floats, radii: Point | Floats, across: Floats = x) -> None:
             distance = sum(((axis - c) / r) ** 2 for axis, c, r in zip((across, y, z), centre, radii, strict=True))
             labels[distance < 1] = len(tissues)
             tissues.append(tissue)

@@ -32,7 +32,7 @@ class Calibration(_Part):
 class UCNetPlan(_Part):
     window: WindowPlan
     normalisation: Normalisation = "physical"
-    classes: int = Field(2, ge=2, le=6)
+    classes: int = Field(default=2, ge=2, le=6)
     """K. With 2, the classes are not significant and significant. With more, grade groups 0, 1, ... and the rest."""
     lesion_threshold: float = 0.9
     """High, as the class-balanced loss swells lesions: at 0.5, simulated ones come out three times too large."""

@@ -11,8 +11,8 @@ class AnalysisSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     extension_rule: Literal["depth", "paper"] = "depth"
-    extension_alpha: float | None = Field(None, gt=0, lt=1)
-    extension_contact_mm: float | None = Field(None, ge=0)
+    extension_alpha: float | None = Field(default=None, gt=0, lt=1)
+    extension_contact_mm: float | None = Field(default=None, ge=0)
 
     @property
     def extension(self) -> ExtensionRule:

@@ -2,7 +2,8 @@ import pytest
 
 from dicomnode.errors import UsageError
 from dicomnode.pipeline import load_pipeline
-from dicomnode.settings import load_settings
+from dicomnode.settings import Waits, load_settings
+from tests.support.processes import ROOT
 
 
 def from_text(folder, text, **flags):
@@ -56,3 +57,9 @@ def test_off_loopback_only_listed_callers_get_in(tmp_path):
     assert settings.why_refused("MR1", "192.0.2.7") is None
     assert settings.why_refused("MR1", "198.51.100.7")
     assert settings.why_refused("MR2", "192.0.2.7")
+
+
+def test_the_example_configuration_loads():
+    settings = load_settings(ROOT / "deploy" / "dicomnode.toml")
+    assert settings.waits == Waits()
+    assert load_pipeline(settings.pipeline, settings.analysis).settings.extension_rule == "depth"

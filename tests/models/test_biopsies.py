@@ -56,10 +56,13 @@ def grades_in(path):
 @pytest.mark.parametrize(
     "text",
     [
-        "accession,location,gleason\nA1,left apex,benign\nA1,left mid,3+4\nA1,left mid,4+3\nA1,right base,3+3\nA2,right mid,0\n",
-        "\ufeffBiopsies 2026;;;\r\n\r\nAccession No.;Side;Level;ISUP grade\r\nA1;L;apex;0\r\n;;;\r\nA1;L;mid;3,0\r\nA1;R;base;1\r\nA2;R;mid;neg",
+        "accession,location,gleason\nA1,left apex,benign\nA1,left mid,3+4\nA1,left mid,4+3\n"
+        "A1,right base,3+3\nA2,right mid,0\n",
+        "\ufeffBiopsies 2026;;;\r\n\r\nAccession No.;Side;Level;ISUP grade\r\n"
+        "A1;L;apex;0\r\n;;;\r\nA1;L;mid;3,0\r\nA1;R;base;1\r\nA2;R;mid;neg",
         "ACCESSION\tLeft apex\tLeft mid\tRight mid\tRight base\nA1\tbenign\t4+3\t\t3+3\nA2\t\t\tbenign\n",
-        "Accession,Site,Type,Gleason,Grade group\nA1,LA,,0,\nA1,LM,targeted,7,3\nA1,RB,,6,1\nA1,RA,targeted,benign,\nA2,RM,,,0\n",
+        "Accession,Site,Type,Gleason,Grade group\nA1,LA,,0,\nA1,LM,targeted,7,3\n"
+        "A1,RB,,6,1\nA1,RA,targeted,benign,\nA2,RM,,,0\n",
     ],
     ids=["plain", "from a spreadsheet", "a column a sextant", "targets and two grade columns"],
 )

@@ -30,9 +30,8 @@ def _counts_above(scores: Floats, hits: Mask) -> tuple[Floats, Floats]:
     """False and true calls at each threshold, from the highest down."""
     thresholds = np.r_[np.inf, np.unique(scores)[::-1]]
     false, true = (np.sort(scores[chosen]) for chosen in (~hits, hits))
-    return (len(false) - np.searchsorted(false, thresholds)) * 1.0, (
-        len(true) - np.searchsorted(true, thresholds)
-    ) * 1.0
+    false_calls, true_calls = (np.subtract(len(one), np.searchsorted(one, thresholds)) for one in (false, true))
+    return np.asarray(false_calls, float), np.asarray(true_calls, float)
 
 
 def draw_plots(outcomes: Outcomes, folder: Path) -> None:

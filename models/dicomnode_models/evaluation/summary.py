@@ -154,9 +154,9 @@ def _by_patient(flags: list[Flag]) -> list[Flag]:
 def _extension(exams: Sequence[ExamOutcome]) -> dict[str, Any]:
     exams = [one for one in exams if one.extension_reported is not None]
     figures: dict[str, Any] = {
-        "reported_in_exams": proportion([one.extension_reported for one in exams]),
+        "reported_in_exams": proportion([bool(one.extension_reported) for one in exams]),
         "reported_in_cancer_free_men": proportion(
-            [one.extension_reported for one in exams if one.significant is False]
+            [bool(one.extension_reported) for one in exams if one.significant is False]
         ),
     }
     levels: dict[str, Callable[[list[Flag]], list[Flag]]] = {"patient": _by_patient, "sextant": list}

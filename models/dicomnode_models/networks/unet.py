@@ -78,5 +78,5 @@ class ResidualUNet(nn.Module):
         for level in reversed(range(len(self.decoder))):
             enlarged = functional.interpolate(self.narrow[level](features), scale_factor=2.0)
             features = self.decoder[level](enlarged + skips[level], exams)
-        logits: Tensor = self.head(features)
-        return logits.float().unflatten(0, (exams, -1))
+        logits: Tensor = self.head(features).float().unflatten(0, (exams, -1))
+        return logits

@@ -40,7 +40,7 @@ class SceneSource:
         first = int(rng.integers(len(self.groups)))
         for turn in range(first, first + count):
             group = self.groups[turn % len(self.groups)]
-            scene = warp(rng, group[rng.integers(len(group))], shape, pixel_mm, strength, whole_gland)
+            scene = warp(rng, group[int(rng.integers(len(group)))], shape, pixel_mm, strength, whole_gland)
             if self.simulator:
                 self.simulator.complete(rng, scene, added_lesions=int(rng.choice([0, 1, 1, 2, 2, 3])))
             if strength:

@@ -70,7 +70,7 @@ class Simulator:
 
     def _borrowed_shape(self, rng: Generator, scene: Scene) -> Tensor:
         """A real outline, at the same place within this gland's box as it had in its own."""
-        donor = self.shapes[rng.integers(len(self.shapes))]
+        donor = self.shapes[int(rng.integers(len(self.shapes)))]
         outlined = [index for index, (_, is_outlined) in enumerate(donor.targets) if is_outlined]
         stretch = donor.gland_size_mm / scene.host.gland_size_mm * (1, 1, rng.choice([-1, 1]))
         outline = donor.channels[5 + int(rng.choice(outlined))][None].float()
@@ -84,7 +84,7 @@ def _random_blob(rng: Generator, scene: Scene) -> Tensor:
     centre = scene.offsets_mm.flatten(0, 2)[(scene.gland + 0.1 * augment.noise(rng, *scene.gland.shape)).argmax()]
     radii_mm = torch.tensor(np.exp(rng.normal(1.7, 0.3) + rng.normal(0, 0.2, 3))).float()
     distance = ((scene.offsets_mm - centre) / radii_mm).norm(dim=-1) + 0.15 * _texture(rng, scene, 6)
-    return (4 * (1 - distance) + 0.5).clamp(0, 1) * scene.gland
+    return torch.clamp(4 * (1 - distance) + 0.5, 0, 1) * scene.gland
 
 
 def _texture(rng: Generator, scene: Scene, grain_mm: float) -> Tensor:

@@ -32,4 +32,4 @@ def epenet_channels(t2: Floats, adc: Floats, gland: Mask, plan: EPENetPlan) -> F
     for image, landmarks in ((t2, plan.t2_landmarks), (adc, plan.adc_landmarks)):
         standard = standardise(image, gland, landmarks)
         channels.append((standard - standard[gland].mean()) / (standard[gland].std() + 1e-6))
-    return np.clip(np.stack(channels, axis=1), -_CLIP, _CLIP).astype(np.float32)
+    return np.asarray(np.clip(np.stack(channels, axis=1), -_CLIP, _CLIP), np.float32)

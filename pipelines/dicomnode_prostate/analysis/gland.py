@@ -13,6 +13,11 @@ from dicomnode_prostate.analysis.gland_input import normalise_t2
 from dicomnode_prostate.plan import Plan
 
 PERIPHERAL, TRANSITION = 1, 2
+_NO_PROSTATE = "no prostate was found in the T2 image"
+# The networks outline something in most images. On unseen prostates they agree with a Dice of 0.86 or more, and the
+# segmenter's mean probability is 0.96 or more. No abdomen or head that was tried met both of these bars.
+_MIN_AGREEMENT = 0.65
+_MIN_CONFIDENCE = 0.9
 _MIN_GLAND_ML = 5.0
 # Room around the gland for lesions and extension.
 _REGION_MARGIN_MM = 12.0
@@ -23,8 +28,6 @@ _FAR_OUTSIDE_LOGIT = -20.0
 class Anatomy:
     zones: Volume
     """0, PERIPHERAL or TRANSITION, on the T2's own voxels around the gland, upright."""
-    confidence: float
-    """The mean probability of gland within the outline."""
 
     @property
     def gland(self) -> Volume:
@@ -35,7 +38,8 @@ def outline_gland(t2: Volume, locator: Ensemble, segmenter: Ensemble, plan: Plan
     upright = t2.grid.upright()
     field = plan.locator.holding(upright, upright.centre_lps_mm, upright.shape * upright.spacing_mm)
     rough, _ = _predict(t2, field, locator)
-    window = plan.gland.around(_largest(rough), upright)
+    located = _largest(rough)
+    window = plan.gland.around(located, upright)
     gland_logit, zone_logit = _predict(t2, window, segmenter)
     outline = _largest(gland_logit)
     if _touches_edge(outline.voxels):
@@ -47,11 +51,14 @@ def outline_gland(t2: Volume, locator: Ensemble, segmenter: Ensemble, plan: Plan
     region = upright.cropped(upright.box_around(window.cropped(bounding_box(outline.voxels)), margin_voxels))
     fine_logit = gland_logit.resampled(region, outside=_FAR_OUTSIDE_LOGIT)
     gland = _filled(_largest(fine_logit).voxels)
-    if gland.sum() * region.voxel_ml < _MIN_GLAND_ML:
-        raise UnusableImagesError("no prostate was found in the T2 image")
+    gland_ml = gland.sum() * region.voxel_ml
+    shared_ml = (located.resampled_labels(region).voxels & gland).sum() * region.voxel_ml
+    agreement = 2 * shared_ml / (located.voxels.sum() * field.voxel_ml + gland_ml)
+    confidence = np.mean(0.5 + 0.5 * np.tanh(fine_logit.voxels[gland] / 2))
+    if gland_ml < _MIN_GLAND_ML or agreement < _MIN_AGREEMENT or confidence < _MIN_CONFIDENCE:
+        raise UnusableImagesError(_NO_PROSTATE)
     zones = np.where(zone_logit.resampled(region).voxels > 0, PERIPHERAL, TRANSITION) * gland
-    confidence = float(np.mean(0.5 + 0.5 * np.tanh(fine_logit.voxels[gland] / 2)))
-    return Anatomy(Volume(zones.astype(np.uint8), region), confidence)
+    return Anatomy(Volume(zones.astype(np.uint8), region))
 
 
 def _predict(t2: Volume, window: Grid, network: Ensemble) -> tuple[Volume, Volume]:
@@ -59,15 +66,14 @@ def _predict(t2: Volume, window: Grid, network: Ensemble) -> tuple[Volume, Volum
     image = t2.resampled(window, outside=np.nan).voxels
     logits: Floats = network(images=normalise_t2(image, float(window.spacing_mm[1]))[:, None])["logits"]
     # Beyond the image the network was never taught anything.
-    return Volume(np.where(np.isnan(image), np.minimum(logits[:, 0], -1), logits[:, 0]), window), Volume(
-        logits[:, 1], window
-    )
+    gland = np.where(np.isnan(image), np.minimum(logits[:, 0], -1), logits[:, 0])
+    return Volume(gland, window), Volume(logits[:, 1], window)
 
 
 def _largest(logit: Volume) -> Volume:
     inside = logit.voxels > 0
     if not inside.any():
-        raise UnusableImagesError("no prostate was found in the T2 image")
+        raise UnusableImagesError(_NO_PROSTATE)
     return logit.with_voxels(cc3d.largest_k(inside, k=1, connectivity=6) > 0)
 
 

@@ -39,7 +39,8 @@ def assess(gland: Volume, sextant_index: NDArray[np.intp], t2: Grid, diffusion: 
         raise UnusableImagesError(f"the gland's median ADC, {median_adc:.0f} um2/s, is not that of prostate tissue")
     void = covered & ((adc < _VOID_ADC) | (signal <= _VOID_SIGNAL * np.median(signal[covered])))
 
-    unassessable, notes = {}, []
+    unassessable = {}
+    notes: list[str] = []
     cut_levels = _levels_cut_off(gland, t2, notes)
     for index, sextant in enumerate(SEXTANTS):
         own = sextants == index

@@ -18,7 +18,7 @@ from dicomnode_prostate.outputs.seg import coding_schemes
 from dicomnode_prostate.outputs.words import impression
 
 SERIES_NUMBER = 9002
-_DEVICE = Code("121007", "DCM", "Device")
+_DEVICE = hd.sr.CodedConcept("121007", "DCM", "Device")
 _LIMITS = (
     "Categories are an algorithm's estimates, not a radiologist's PI-RADS. The analysis assumes an untreated gland. "
     "Contrast images, seminal vesicles, nodes and bones were not assessed. Extension is unvalidated."

@@ -241,6 +241,16 @@ def test_nothing_is_sent_for_other_studies_or_mixed_patients(bench, change, stat
     assert (bench.study["state"], bench.analyses, bench.released) == (state, 0, [])
 
 
+def test_a_delivery_waits_while_later_images_may_replace_its_result(bench):
+    bench.send(phantom())
+    bench.releases_after(2)
+    bench.send(repeated(series(phantom(), T2), 9))
+    bench.wait(0.1)
+    bench.work.deliver(bench, *bench.released[0], attempt=1)
+    assert [(one["state"], one["attempts"]) for one in bench.study["deliveries"]] == [("pending", 0)] * 2
+    assert bench.released[1:] == bench.released[:1], "the next attempt was not enqueued"
+
+
 def test_a_second_patient_cancels_what_was_not_yet_delivered(bench):
     bench.send(phantom())
     bench.releases_after(2)
