@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     IPvAnyAddress,
@@ -94,7 +95,7 @@ class Settings(BaseSettings):
     waits: Waits = Waits()
     pipeline: str = "prostate"
     models: Path | None = None
-    device: Literal["auto", "cuda", "cpu"] = "auto"
+    device: Annotated[Literal["auto", "cuda", "cpu"], BeforeValidator(lambda name: str(name).lower())] = "auto"
     analysis: dict[str, Any] = Field(default_factory=dict)
     analysis_timeout_s: Seconds = Field(default=120, gt=0)
 

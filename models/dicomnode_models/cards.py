@@ -23,7 +23,7 @@ _CREDITS = {
     SITE: "A site's own studies and biopsies",
 }
 _NEVER_SEEN = {
-    "gland": "Glands after surgery, radiotherapy or ablation; 3D T2. Only 9 whole fields of view had zones, "
+    "gland": "Glands after surgery, radiotherapy or ablation; 3D T2. Only 8 whole fields of view had zones, "
     "and only 2 of those were drawn by a person.",
     "ucnet": "Diffusion from any scanner but Siemens; an endorectal coil; treated glands; a sextant biopsy; contrast "
     "images. Only 3 real cancers were seen in 3D with diffusion, so outlining is learned mostly from simulation.",

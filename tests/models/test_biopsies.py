@@ -12,7 +12,7 @@ EXPECTED = {"A1": {"left_apex": 0, "left_mid": 3, "right_base": 1}, "A2": {"righ
     ("grade", "spellings"),
     [
         (None, ["", "N/A", "not done"]),
-        (0, ["Benign", "negative", "0", "0+0", "HGPIN", "no cancer"]),
+        (0, ["Benign.", "negative", "0", "0+0", "HGPIN", "no cancer"]),
         (1, ["3+3", "6", "Gleason 6", "GG1", "ISUP 1", "1.0"]),
         (2, ["3+4", "3 + 4 = 7", "7a", "Gleason 7 (3+4)", "Grade group II", "adenocarcinoma, Gleason 3+4, GG 2"]),
         (3, ["4+3=7", "7b", "gg3", "III"]),
@@ -90,7 +90,7 @@ def test_excel_with_a_cover_sheet(tmp_path):
 
 def test_a_target_keeps_its_position_and_category_and_a_sextant_its_extension(tmp_path):
     (tmp_path / "t.csv").write_text(
-        "study;location;result;x (mm);y (mm);z (mm);PI-RADS;EPE\nS;target 1;3+4;-1,5;2;3;4;\nS;LB;3+4;;;;;yes"
+        "study;location;result;x (mm);y (mm);z (mm);PI-RADS;EPE\nS;target 1;3+4;\N{MINUS SIGN}1,5;2E+00;3;4;\nS;LB;3+4;n/a;-;;;yes"
     )
     biopsies = read_biopsies(tmp_path / "t.csv")[1]["S"]
     (target,) = biopsies.targets

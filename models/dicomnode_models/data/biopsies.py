@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dicomnode.errors import NodeError
-from dicomnode_models.data.grades import parse_grade
+from dicomnode_models.data.grades import NOT_GIVEN, parse_grade
 from dicomnode_models.data.labelled import Target
 from dicomnode_models.data.tables import Row, read_table
 from dicomnode_prostate.analysis.sextants import Sextant
@@ -88,6 +88,8 @@ def read_biopsies(path: Path) -> tuple[str, dict[str, Biopsies]]:
     for row in rows:
         if not row[key]:
             raise row.error(f"its {key} is empty; repeat it on every row")
+        if not any(text for column, text in row.cells.items() if column != key):
+            raise row.error(f"it holds nothing but its {key}")
         biopsies = studies.setdefault(row[key], Biopsies(row))
         try:
             for column, sextant in sextant_columns.items():
@@ -111,7 +113,8 @@ def _add_core(biopsies: Biopsies, row: Row, wide: bool) -> None:
     grade = _grade(row)
     location = " ".join(row[column] for column in ("location", "side", "level")).strip()
     sextant, position = parse_sextant(location), [row[axis] for axis in "xyz"]
-    targeted = any(position) or bool(
+    has_position = any(number.casefold() not in NOT_GIVEN for number in position)
+    targeted = has_position or bool(
         re.search(r"target|lesion|fusion|\broi|\bmri?\b", f"{row['type']} {location}".casefold())
     )
     if location and not sextant and not targeted:
@@ -121,17 +124,17 @@ def _add_core(biopsies: Biopsies, row: Row, wide: bool) -> None:
     biopsies.add(sextant, grade, systematic=not targeted)
 
     pirads = None
-    if row["pirads"].casefold() not in ("", "-", "n/a", "na"):
+    if row["pirads"].casefold() not in NOT_GIVEN:
         if not (match := re.fullmatch(r"(?:pi-?rads ?)?([1-5])(?:[.,]0+)?", row["pirads"].casefold())):
             raise ValueError(f"PI-RADS is '{row['pirads']}'; expected 1 to 5")
         biopsies.pirads.append(pirads := int(match[1]))
-    if any(position):
-        if not all(re.fullmatch(r"[-+]?\d+([.,]\d+)?", number) for number in position):
+    if has_position:
+        if not all(re.fullmatch(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d{1,2})?", number) for number in position):
             raise ValueError(f"x, y and z must all be numbers, in LPS millimetres, not {position}")
         biopsies.targets.append(
             Target(np.array([float(number.replace(",", ".")) for number in position]), grade, pirads=pirads)
         )
-    if row["epe"].casefold() not in ("", "-", "n/a", "na"):
+    if row["epe"].casefold() not in NOT_GIVEN:
         if (extends := _YES_NO.get(row["epe"].casefold())) is None:
             raise ValueError(f"extension is '{row['epe']}'; expected yes or no")
         if extends and not sextant:

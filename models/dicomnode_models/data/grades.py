@@ -4,7 +4,7 @@ import re
 
 from dicomnode_models.data.tables import Row
 
-_NOT_DONE = {"", "-", "n/a", "na", "n.a.", "nan", "null", "not done", "not sampled", "not biopsied", "unknown"}
+NOT_GIVEN = {"", "-", "n/a", "na", "n.a", "nan", "null", "not done", "not sampled", "not biopsied", "unknown"}
 _BENIGN = re.compile(
     r"benign( tissue| prostatic tissue)?|neg(ative|\.)?|normal|no (cancer|carcinoma|malignancy|tumou?r)|bph"
     r"|(chronic )?(prostatitis|inflammation)|(hg-?)?pin|asap|atrophy"
@@ -21,8 +21,8 @@ def parse_grade(cell: str, bare_number_is_gleason: bool | None) -> int | None:
 
     `bare_number_is_gleason` is what the column's heading says, if it says anything.
     """
-    text = " ".join(cell.casefold().split())
-    if text in _NOT_DONE:
+    text = " ".join(cell.casefold().split()).rstrip(".")
+    if text in NOT_GIVEN:
         return None
     if _BENIGN.fullmatch(text):
         return 0
@@ -66,7 +66,7 @@ def _group_of_patterns(first: str, second: str, written_sum: str) -> int:
 
 def highest_listed(row: Row, column: str) -> int | None:
     """The highest of a cell such as `4,N/A,2`, which lists a grade or a PI-RADS category for each lesion."""
-    items = [item.strip() for item in row[column].split(",") if item.strip().casefold() not in _NOT_DONE]
+    items = [item.strip() for item in row[column].split(",") if item.strip().casefold() not in NOT_GIVEN]
     if not all(re.fullmatch(r"[0-5](\.0+)?", item) for item in items):
         raise row.error(f"{column} is '{row[column]}'; expected whole numbers from 0 to 5")
     return max((int(item[0]) for item in items), default=None)

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ def _rows(path: Path, header: list[str], lines: list[list[str]], first_number: i
         raise NodeError(f"{path}: several columns give the {repeated[0]}; keep one")
     rows = []
     for number, line in enumerate(lines, first_number):
-        cells = [" ".join(cell.split()) for cell in line]
+        cells = [" ".join(unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").split()) for cell in line]
         row = Row(path, number, dict(zip(header, cells + [""] * len(header), strict=False)))
         if any(cells[len(header) :]):
             raise row.error(f"it has {len(cells)} cells, but the header has {len(header)}")
