@@ -41,8 +41,8 @@ class Network:
         options.intra_op_num_threads = min(_usable_cores(), 8)
         # Several sessions take turns, and one that spins while idle slows down the next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # The arena keeps each session's largest tensors for good, which adds up over the networks.
-        options.enable_cpu_mem_arena = False
+        _share_one_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
         # TF32 would move results away from the CPU's, and an exhaustive search stalls on each new shape.
         settings = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"} if provider == _CUDA else {}
         self._session = onnxruntime.InferenceSession(model, options, [(provider, settings)], enable_fallback=0)
@@ -107,6 +107,13 @@ def _start(models: Mapping[str, bytes], provider: str) -> dict[str, Network]:
     for network in networks.values():
         network.warm_up()
     return networks
+
+
+@cache
+def _share_one_arena() -> None:
+    """An arena for each session would keep that session's largest tensors for good, which adds up."""
+    memory = onnxruntime.OrtMemoryInfo("Cpu", native.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, native.OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg(0, -1, -1, -1))
 
 
 @cache

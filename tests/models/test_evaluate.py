@@ -7,13 +7,18 @@ import pytest
 from dicomnode.errors import NodeError
 from dicomnode.imaging.files import read_studies
 from dicomnode_models.calibrate import category_thresholds
+from dicomnode_models.data.finding_slices import FindingSlice
 from dicomnode_models.data.folds import fold_of
 from dicomnode_models.data.layouts import DataSet, open_data
 from dicomnode_models.evaluation import statistics
 from dicomnode_models.evaluation.judge import Judge
 from dicomnode_models.evaluation.measure import measure
 from dicomnode_models.evaluation.summary import summarise
-from dicomnode_prostate.exam import read_diffusion
+from dicomnode_prostate.analysis.extension import Surroundings
+from dicomnode_prostate.analysis.lesion_input import at_target_b
+from dicomnode_prostate.analysis.lesions import run_ucnet
+from dicomnode_prostate.analysis.sextants import SextantFrame
+from dicomnode_prostate.exam import Diffusion, read_diffusion, read_t2
 from dicomnode_prostate.pipeline import shipped_bundle
 from tests.support import cohorts
 from tests.support.processes import dicomnode
@@ -81,26 +86,33 @@ def equalised(voxels):
 
 
 def test_a_slice_cut_through_a_served_lesion_gets_that_lesions_probability(data, processor, judge, tmp_path):
-    """The slices go through the file's loss of units, so the two routes agree closely, not exactly."""
-    served, cuts = [], {"adc": [], "high_b": [], "adc_index_to_lps": []}
+    """In true units the cut gives nearly the same number. The file keeps only ranks, which costs up to 0.2."""
+    served, cuts, analyser = [], {"adc": [], "high_b": [], "adc_index_to_lps": []}, processor.analyser
     for folder in sorted((data / "studies").glob("ProstateX-000*")):
         (study,) = read_studies(folder).studies
-        diffusion, findings = read_diffusion(processor.pipeline.choose(study)), processor.process(study).findings
-        grid, region = diffusion.adc.grid, findings.masks.zones.grid
-        high_b = np.round(diffusion.weighted.voxels * np.exp((diffusion.b_value - 1400) * 1e-6 * diffusion.adc.voxels))
-        brightness = diffusion.adc.with_voxels(high_b).smoothed((0, 1.5, 1.5)).resampled(region).voxels
-        for lesion, mask in zip(findings.lesions[:1], findings.masks.lesions, strict=False):
-            peak = region.to_lps(np.argwhere(mask)[brightness[mask].argmax()])
-            plane, row, column = np.round(grid.to_index(peak)).astype(int)
-            for name, voxels in (("adc", diffusion.adc.voxels), ("high_b", high_b)):
-                cuts[name].append(equalised(voxels)[plane, row - 15 : row + 17, column - 16 : column + 16])
-            cuts["adc_index_to_lps"].append(np.pad(grid.steps_lps_mm[::-1].T, (0, 1)))
-            served.append(lesion.probability)
+        choice, findings = processor.pipeline.choose(study), processor.process(study).findings
+        if not findings.lesions:
+            continue
+        diffusion, gland = read_diffusion(choice), findings.masks.zones.with_voxels(findings.masks.zones.voxels > 0)
+        around = (Surroundings(gland), SextantFrame.of(gland))
+        candidates = run_ucnet(
+            analyser.networks["ucnet"], analyser.plan.ucnet, read_t2(choice), diffusion, *around
+        ).candidates
+        peak = next(one.peak_lps_mm for one in candidates if np.array_equal(one.mask, findings.masks.lesions[0]))
+        plane, row, column = np.round(diffusion.adc.grid.to_index(peak)).astype(int)
+        for name, voxels in (("adc", diffusion.adc.voxels), ("high_b", at_target_b(diffusion).voxels.round())):
+            cuts[name].append(equalised(voxels)[plane, row - 15 : row + 17, column - 16 : column + 16])
+        cuts["adc_index_to_lps"].append(np.pad(diffusion.adc.grid.steps_lps_mm[::-1].T, (0, 1)))
+        served.append(findings.lesions[0].probability)
+        box = np.s_[plane : plane + 1, row - 15 : row + 17, column - 16 : column + 16]
+        cut = Diffusion(diffusion.adc.cropped(box), at_target_b(diffusion).cropped(box), 1400)
+        in_true_units = DataSet("", findings=[FindingSlice("", cut, cut.adc.grid.to_lps((0, 15, 16)), None)])
+        assert measure(in_true_units, judge).findings[0].probability == pytest.approx(served[-1], abs=0.05)
     np.savez(tmp_path / "cut.npz", **cuts)
     scores = summarise(measure(open_data(tmp_path / "cut.npz"), judge))["finding_scores"]
     assert len(served) >= 4
     assert np.abs(np.subtract(scores, served)).mean() < 0.07
-    assert scores == pytest.approx(served, abs=0.15)
+    assert scores == pytest.approx(served, abs=0.2)
 
 
 def test_out_of_fold_uses_only_the_member_that_never_saw_the_patient(data):
