@@ -11,7 +11,8 @@ from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.volume import Volume
 from dicomnode.result_context import Lineage
 from tests.support import needs
-from tests.support.studies import changed, objects_of, phantom, study_of
+from tests.support.rewrites import as_enhanced
+from tests.support.studies import changed, objects_of, phantom, read_folder, study_of
 
 ABSENT = dict.fromkeys(
     ["PatientName", "PatientID", "PatientSex", "StudyDate", "StudyTime", "SliceThickness", "FrameOfReferenceUID"]
@@ -38,10 +39,12 @@ def written(result, folder):
     return folder
 
 
-@pytest.fixture(scope="module", params=[*needs.STUDY_NAMES, *AWKWARD])
+@pytest.fixture(scope="module", params=[*needs.STUDY_NAMES, *AWKWARD, "enhanced"])
 def case(request, processor, tmp_path_factory):
     if request.param in AWKWARD:
         study = study_of(AWKWARD[request.param]())
+    elif request.param == "enhanced":
+        study = study_of(as_enhanced(read_folder(needs.real_data() / "studies" / "ProstateX-0002")))
     else:
         (study,) = read_studies(needs.real_data() / "studies" / request.param).studies
     result = processor.process(study)

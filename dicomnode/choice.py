@@ -29,11 +29,13 @@ class Verdict:
 class Choice:
     rating: Rating
     reason: str | None
-    """Why the study is insufficient or not this pipeline's."""
+    """Why it cannot be analysed in full. With a rating of complete or usable, more images would not help."""
     verdicts: Mapping[str, Verdict]
     """For every series, by Series Instance UID."""
     inputs: Mapping[str, Stack] = field(default_factory=dict)
     """All that the analysis reads, by the pipeline's own names."""
+    notes: tuple[str, ...] = ()
+    """For the report."""
 
     @property
     def analysable(self) -> bool:
@@ -41,4 +43,6 @@ class Choice:
 
     @property
     def instances(self) -> list[Instance]:
-        return [instance for _, stack in sorted(self.inputs.items()) for instance in stack.instances]
+        """The objects that the inputs come from, each once."""
+        slices = (one for _, stack in sorted(self.inputs.items()) for one in stack.instances)
+        return list({one.header.sop_instance_uid: one for one in slices}.values())

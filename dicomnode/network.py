@@ -1,9 +1,11 @@
 """C-STORE in both directions, as the node, `demo` and `replay` all need it."""
 
+import logging
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from pydicom import Dataset
 from pydicom.uid import AllTransferSyntaxes, ExplicitVRLittleEndian, ImplicitVRLittleEndian
@@ -14,6 +16,7 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import ThreadedAssociationServer
 
 from dicomnode.errors import NodeError
+from dicomnode.imaging.limits import MAX_OBJECT_BYTES, OBJECT_TOO_LARGE
 from dicomnode.settings import Destination
 
 MAX_ASSOCIATIONS = 64
@@ -26,6 +29,8 @@ _UNCOMPRESSED = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
 # In order of preference. Explicit VR keeps the types of private tags, and no sender is asked to compress.
 _ACCEPTED_SYNTAXES = list(dict.fromkeys([*_UNCOMPRESSED, *AllTransferSyntaxes]))
 _SERVED_CLASSES = {Verification, *(context.abstract_syntax for context in AllStoragePresentationContexts)}
+
+log = logging.getLogger(__name__)
 
 
 class Outcome(StrEnum):
@@ -66,6 +71,19 @@ def listen(
             association.acse.send_reject(0x01, 0x01, 0x03)  # PS3.8 9.3.4: permanent, calling title not recognised
             association.kill()
 
+    unanswered_bytes: WeakKeyDictionary[Association, int] = WeakKeyDictionary()
+
+    def on_data(event: evt.Event) -> None:
+        """pynetdicom gathers a whole object in memory before any handler sees it."""
+        unanswered_bytes[event.assoc] = size = unanswered_bytes.get(event.assoc, 0) + len(event.data)
+        if size > MAX_OBJECT_BYTES + _MAX_PDU_BYTES:
+            log.warning("Cut off an object from %a: %s", event.assoc.requestor.ae_title, OBJECT_TOO_LARGE)
+            connection: Any = event.assoc.dul.socket
+            connection.close()
+
+    def on_answer(event: evt.Event) -> None:
+        unanswered_bytes[event.assoc] = 0
+
     entity = AE(title)
     entity.add_supported_context(Verification)
     entity.maximum_pdu_size = _MAX_PDU_BYTES
@@ -74,6 +92,8 @@ def listen(
     handlers: list[Any] = [
         (evt.EVT_CONN_OPEN, _without_delay),
         (evt.EVT_REQUESTED, on_request),
+        (evt.EVT_DATA_RECV, on_data),
+        (evt.EVT_DATA_SENT, on_answer),
         (evt.EVT_C_STORE, on_store),
     ]
     try:

@@ -86,7 +86,12 @@ class Processor:
             return []
         identity = next(iter(choice.inputs.values())).instances[0] if choice.inputs else study.instances[0]
         shaping = [__version__, self.analyser.fingerprint, self.pipeline.settings.model_dump_json(), findings.reason]
-        shaping += [repr(clinical), repr(lineage), content_digest(identity.read_header(), identity.header)]
+        shaping += [
+            repr(choice.notes),
+            repr(clinical),
+            repr(lineage),
+            content_digest(identity.read_header(), identity.header),
+        ]
         shaping += [stack.digest for _, stack in sorted(choice.inputs.items())]
         context = ResultContext(hashlib.sha256(repr(shaping).encode()).hexdigest(), choice, identity, lineage)
         objects = []

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pydicom import DataElement, Dataset, config
-from pydicom.uid import UID
+from pydicom.uid import UID, MRImageStorage
 from pydicom.valuerep import DA, TM, format_number_as_ds
 
 from dicomnode import __version__
@@ -133,12 +133,17 @@ class ResultContext:
         return dataset
 
     def source_slices(self, stack: Stack) -> list[Dataset]:
-        """As `source`, with geometry. All slices get one orientation, since highdicom refuses the least difference."""
+        """As `source`, with geometry. All slices get one orientation, since highdicom refuses the least difference.
+
+        A frame is passed off as a single image. `refer_to_frames` then puts the references right.
+        """
         plane, datasets = stack.plane, []
         gap_mm = round(float(stack.grid.steps_lps_mm[0] @ stack.normal), 5)
         for instance in stack.instances:
             assert instance.header.plane is not None
             dataset = self.source(instance)
+            if instance.header.frame_number:
+                dataset.SOPClassUID, dataset.SOPInstanceUID = MRImageStorage, _stand_in_uid(instance)
             dataset.FrameOfReferenceUID = stack.header.frame_of_reference_uid or derived_uid(stack.header.series_uid)
             dataset.Rows, dataset.Columns = plane.rows, plane.columns
             dataset.PixelSpacing = _decimal_strings(plane.pixel_spacing_mm)
@@ -147,6 +152,27 @@ class ResultContext:
             dataset.SliceThickness = dataset.SpacingBetweenSlices = gap_mm
             datasets.append(dataset)
         return datasets
+
+
+def _stand_in_uid(frame: Instance) -> UID:
+    return derived_uid(frame.header.sop_instance_uid, str(frame.header.frame_number))
+
+
+def refer_to_frames(dataset: Dataset, stack: Stack) -> None:
+    frames = {_stand_in_uid(one): one.header for one in stack.instances if one.header.frame_number}
+    for element in list(dataset.iterall()) if frames else ():
+        if element.keyword in ("SourceImageSequence", "ReferencedInstanceSequence"):
+            kept = {}
+            for item in element.value:
+                if header := frames.get(item.ReferencedSOPInstanceUID):
+                    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = (
+                        header.sop_class_uid,
+                        header.sop_instance_uid,
+                    )
+                    if element.keyword == "SourceImageSequence":
+                        item.ReferencedFrameNumber = header.frame_number
+                kept[item.ReferencedSOPInstanceUID, item.get("ReferencedFrameNumber")] = item
+            element.value = list(kept.values())
 
 
 def _decimal_strings(numbers: tuple[float, ...]) -> list[str]:

@@ -10,7 +10,7 @@ from pynetdicom import evt
 
 from dicomnode import network
 from dicomnode.errors import NodeError
-from dicomnode.imaging.instance import DAMAGE
+from dicomnode.imaging.parsing import DAMAGE
 from dicomnode.imaging.study import Study
 from dicomnode.settings import Destination
 

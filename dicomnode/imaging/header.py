@@ -1,12 +1,24 @@
 """The attributes of one object that sorting and choosing need, read once."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from pydicom import Dataset
 
 from dicomnode.imaging import values
-from dicomnode.imaging.b_value import read_b_value
+from dicomnode.imaging.b_value import read_b_value, read_signal_scale
+from dicomnode.imaging.frames import flattened_frames
+
+_FARTHEST_MM, _FINEST_MM = 1e5, 1e-3
+_CLINICAL_TEXTS = (
+    "ReasonForStudy",
+    "ReasonForTheRequestedProcedure",
+    "RequestedProcedureDescription",
+    "AdmittingDiagnosesDescription",
+    "AdditionalPatientHistory",
+    "StudyComments",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +62,9 @@ class Header:
     study_description: str = field(repr=False)
     series_description: str = field(repr=False)
     protocol_name: str = field(repr=False)
+    clinical_text: str = field(repr=False)
+    """Why the study was asked for, and the history."""
+    coil: str
     series_number: int
     series_started: str
     """Date and time as written, which sort as text."""
@@ -60,8 +75,13 @@ class Header:
     b_value: float | None
     rescale: tuple[float, float]
     """Slope and intercept."""
-    frame_count: int
+    signal_scale: float
     plane: Plane | None
+    """None for anything but one placed slice."""
+    frame_number: int | None = None
+    """From 1, in the header of a frame."""
+    frames: tuple["Header", ...] = ()
+    """Of an object that holds several slices."""
 
 
 def read_header(dataset: Dataset) -> Header:
@@ -72,7 +92,7 @@ def read_header(dataset: Dataset) -> Header:
     }
     if missing := [keyword for keyword, uid in uids.items() if not uid]:
         raise ValueError(f"it has no {missing[0]}")
-    return Header(
+    header = Header(
         sop_class_uid=uids["SOPClassUID"],
         sop_instance_uid=uids["SOPInstanceUID"],
         study_uid=uids["StudyInstanceUID"],
@@ -85,17 +105,45 @@ def read_header(dataset: Dataset) -> Header:
         study_description=values.text(dataset, "StudyDescription"),
         series_description=values.text(dataset, "SeriesDescription"),
         protocol_name=values.text(dataset, "ProtocolName"),
+        clinical_text=" | ".join(filter(None, (values.text(dataset, keyword) for keyword in _CLINICAL_TEXTS))),
+        coil=values.text(dataset, "ReceiveCoilName"),
         series_number=int(values.number(dataset, "SeriesNumber") or 0),
         series_started=values.text(dataset, "SeriesDate") + values.text(dataset, "SeriesTime"),
-        image_type=values.codes(dataset, "ImageType"),
-        scanning_sequence=values.codes(dataset, "ScanningSequence"),
-        echo_time_ms=values.number(dataset, "EchoTime"),
-        repetition_time_ms=values.number(dataset, "RepetitionTime"),
-        b_value=read_b_value(dataset),
-        rescale=(values.number(dataset, "RescaleSlope") or 1.0, values.number(dataset, "RescaleIntercept") or 0.0),
-        frame_count=int(values.number(dataset, "NumberOfFrames") or 1),
-        plane=_read_plane(dataset),
+        **_read_image(dataset),
     )
+    frames = (replace(header, **_read_image(one), frame_number=n) for n, one in enumerate(flattened_frames(dataset), 1))
+    return replace(header, frames=tuple(frames))
+
+
+def _read_image(dataset: Dataset) -> dict[str, Any]:
+    """What can differ from frame to frame."""
+    # A mosaic tiles many slices into one image, and its position is that of none of them.
+    image_type = values.codes(dataset, "ImageType")
+    one_slice = (values.number(dataset, "NumberOfFrames") or 1) == 1 and "MOSAIC" not in image_type
+    return {
+        "image_type": image_type,
+        "scanning_sequence": values.codes(dataset, "ScanningSequence"),
+        "echo_time_ms": values.number(dataset, "EchoTime"),
+        "repetition_time_ms": values.number(dataset, "RepetitionTime"),
+        "b_value": read_b_value(dataset),
+        "rescale": _read_rescale(dataset),
+        "signal_scale": read_signal_scale(dataset),
+        "plane": _read_plane(dataset) if one_slice else None,
+    }
+
+
+def _read_rescale(dataset: Dataset) -> tuple[float, float]:
+    """A Real World Value Mapping in units of diffusivity comes before the rescale attributes."""
+    mapping = values.first_item(dataset, "RealWorldValueMappingSequence")
+    unit = values.first_item(mapping, "MeasurementUnitsCodeSequence") if mapping else None
+    if (
+        mapping
+        and unit
+        and "m2/" in values.text(unit, "CodeValue")
+        and (slope := values.number(mapping, "RealWorldValueSlope"))
+    ):
+        return slope, values.number(mapping, "RealWorldValueIntercept") or 0.0
+    return values.number(dataset, "RescaleSlope") or 1.0, values.number(dataset, "RescaleIntercept") or 0.0
 
 
 def _read_plane(dataset: Dataset) -> Plane | None:
@@ -103,11 +151,13 @@ def _read_plane(dataset: Dataset) -> Plane | None:
     spacing = values.numbers(dataset, "PixelSpacing", 2)
     orientation = values.numbers(dataset, "ImageOrientationPatient", 6)
     position = values.numbers(dataset, "ImagePositionPatient", 3)
-    if not (rows and columns and spacing and orientation and position) or min(spacing) <= 0:
+    if not (rows and columns and spacing and orientation and position) or min(*spacing, rows, columns) <= 0:
+        return None
+    if max(map(abs, (*spacing, *position))) > _FARTHEST_MM or min(spacing) < _FINEST_MM:
         return None
     across, down = orientation[:3], orientation[3:]
     products = [(across, across, 1), (down, down, 1), (across, down, 0)]
-    if any(abs(sum(a * b for a, b in zip(u, v, strict=True)) - expected) > 0.01 for u, v, expected in products):
+    if not all(abs(sum(a * b for a, b in zip(u, v, strict=True)) - expected) <= 0.01 for u, v, expected in products):
         return None
     return Plane(int(rows), int(columns), spacing, orientation, position)
 

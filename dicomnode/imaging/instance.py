@@ -1,35 +1,15 @@
 """One DICOM object, wherever it is kept. A folder, a zip and the spool each supply these."""
 
-import struct
-import zipfile
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO
 
-from pydicom import Dataset, dcmread
-from pydicom.errors import BytesLengthException, InvalidDicomError
+from pydicom import Dataset
 
 from dicomnode.imaging.header import Header, read_header
+from dicomnode.imaging.parsing import parse
 
 Opener = Callable[[], IO[bytes]]
-
-# What reading or decoding a damaged object raises.
-DAMAGE = (
-    AttributeError,
-    BytesLengthException,
-    EOFError,
-    InvalidDicomError,
-    LookupError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    struct.error,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +21,17 @@ class Instance:
     @classmethod
     def from_opener(cls, opener: Opener) -> "Instance":
         with opener() as file:
-            return cls(read_header(dcmread(file, stop_before_pixels=True)), opener)
+            return cls(read_header(parse(file, header_only=True)), opener)
+
+    @property
+    def slices(self) -> list["Instance"]:
+        """Itself, or a view of each of its frames."""
+        return [Instance(frame, self.open) for frame in self.header.frames] or [self]
 
     def read(self) -> Dataset:
         with self.open() as file:
-            return dcmread(file)
+            return parse(file)
 
     def read_header(self) -> Dataset:
         with self.open() as file:
-            return dcmread(file, stop_before_pixels=True)
+            return parse(file, header_only=True)

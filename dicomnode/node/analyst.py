@@ -9,7 +9,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 from dicomnode.errors import NodeError
-from dicomnode.imaging.instance import DAMAGE, Instance
+from dicomnode.imaging.instance import Instance
+from dicomnode.imaging.parsing import DAMAGE
 from dicomnode.imaging.study import Study
 from dicomnode.logs import configure_logging
 from dicomnode.node.spool import SpoolEntry

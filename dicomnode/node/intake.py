@@ -7,12 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydicom import dcmread
 from pynetdicom import evt
 from pynetdicom.association import Association
 
 from dicomnode.imaging.header import Header, content_digest, read_header
-from dicomnode.imaging.instance import DAMAGE
+from dicomnode.imaging.parsing import DAMAGE, parse
 from dicomnode.imaging.values import text
 from dicomnode.node.spool import SpoolEntry, SpoolWriter
 from dicomnode.result_context import MANUFACTURER
@@ -74,7 +73,7 @@ class Intake:
 
     def receive(self, association: Association, caller: str, content: bytes) -> int:
         try:
-            dataset = dcmread(io.BytesIO(content))
+            dataset = parse(io.BytesIO(content))
             header = read_header(dataset)
             digest = content_digest(dataset, header)
         except DAMAGE as error:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import sqlalchemy as sa
 
 from dicomnode.choice import Choice, Rating
+from dicomnode.imaging.limits import MAX_IMAGES_A_STUDY, TOO_MANY_IMAGES
 from dicomnode.imaging.study import Study
 from dicomnode.node.index import DeliveryState, ResultState, StudyState, deliveries, instances, results, studies
 from dicomnode.node.open_study import Assessment, OpenStudy
@@ -36,6 +37,12 @@ class Lifecycle:
 
     def advance(self, study: OpenStudy, now: float) -> bool:
         """Takes the step that is due, if any. Returns whether the study has reached an outcome."""
+        if study.image_count > MAX_IMAGES_A_STUDY:
+            # It stays open until its sender is done, or each further image would load it again.
+            if now - study.pattern.last_at < self._settings.waits_for(study.caller).irregular_s:
+                return False
+            self.fail(study, TOO_MANY_IMAGES)
+            return True
         if study.changed and now - study.assessed_at >= SETTLE_S:
             study.assess(self._choose, now)
             self._record_wait(study)

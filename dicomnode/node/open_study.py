@@ -8,7 +8,8 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from dicomnode.choice import Choice, Rating
-from dicomnode.imaging.instance import DAMAGE, Instance
+from dicomnode.imaging.instance import Instance
+from dicomnode.imaging.parsing import DAMAGE
 from dicomnode.imaging.study import Study
 from dicomnode.node import index
 from dicomnode.node.spool import SpoolEntry
@@ -72,7 +73,9 @@ class OpenStudy:
         choice = choose(study)
         inputs = [self._digests[instance.header.sop_instance_uid] for instance in choice.instances]
         identity = study.instances[0].header.patient.key if not inputs else None
-        fingerprint = hashlib.sha256(repr((choice.rating, choice.reason, inputs, identity)).encode()).hexdigest()
+        fingerprint = hashlib.sha256(
+            repr((choice.rating, choice.reason, choice.notes, inputs, identity)).encode()
+        ).hexdigest()
         since = self.assessment.since if self.assessment and self.assessment.fingerprint == fingerprint else now
         self.assessment = Assessment(choice.rating, choice.reason, study.patient_count > 1, fingerprint, since)
 

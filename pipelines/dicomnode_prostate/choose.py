@@ -1,16 +1,16 @@
 """Picks the axial T2, the ADC and the high-b image from a whole study."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable
-
-from pydicom.uid import MRImageStorage
+from functools import cached_property
 
 from dicomnode.choice import Choice, Rating, Verdict
-from dicomnode.imaging.stack import Stack
+from dicomnode.imaging.stack import REPEATED, Stack
 from dicomnode.imaging.study import Series, Study, order
+from dicomnode_prostate import study_text
 from dicomnode_prostate.findings import SeriesUsed
-from dicomnode_prostate.roles import Role, is_calculated, is_fat_suppressed, role_of
+from dicomnode_prostate.roles import Role, is_calculated, is_fat_suppressed, roles_of, rule_for
+from dicomnode_prostate.settings import AnalysisSettings
+from dicomnode_prostate.technique import technique_notes
 
 TARGET_B = 1400.0
 HIGH_B = 1000.0
@@ -20,37 +20,31 @@ _WIDE_FIELD_MM = 280
 # A repeat that is much shorter than the others was cut off, or is still arriving.
 _MIN_SHARE_OF_LONGEST = 0.75
 
-_PROSTATE = re.compile(r"prosta|pi-?rads|前立腺|前列腺|전립선|простат", re.IGNORECASE)
-_MAY_HOLD_PROSTATE = re.compile(r"^$|PELV|BECKEN|BASSIN|BLADDER")
 _INPUT_NAMES = {"t2": "the T2", "adc": "the ADC", "high_b": "the high-b image"}
+_DEFAULTS = AnalysisSettings()
 
 
-def choose(study: Study) -> Choice:
-    """Inputs are `t2`, `adc` and `high_b`, or `fit_<b>` and `extrapolate` where one of those has to be derived."""
-    if reason := _why_not_prostate_mri(study):
+def choose(study: Study, settings: AnalysisSettings = _DEFAULTS) -> Choice:
+    """Inputs are `t2`, `adc` and `high_b`, or `fit_<b>` and `extrapolate` where one of those has to be derived.
+
+    Where the high-b image states no b-value, `b_reference` is a weighted image that does.
+    """
+    if reason := study_text.why_not_prostate_mri(study):
         verdicts = {series.header.series_uid: Verdict("other", False, reason) for series in study.series}
         return Choice(Rating.NOT_MINE, reason, verdicts)
 
-    by_role: dict[Role, list[Stack]] = defaultdict(list)
-    for series in study.series:
-        for stack in series.stacks:
-            by_role[role_of(stack)].append(stack)
-
-    inputs: dict[str, Stack] = {}
-    t2 = max(_whole(by_role[Role.T2]), key=_t2_rank, default=None)
-    if t2:
-        inputs["t2"] = t2
-    # Positions in another frame of reference say nothing about where the T2's voxels are.
-    adcs, weighted = ([s for s in _whole(by_role[role]) if _same_frame(s, t2)] for role in (Role.ADC, Role.DIFFUSION))
-    inputs |= _choose_diffusion(adcs, weighted)
-
-    missing = _missing(inputs, by_role, study)
-    if missing:
-        rating = Rating.INSUFFICIENT
-    else:
-        rating = Rating.COMPLETE if {"adc", "high_b"} <= inputs.keys() else Rating.USABLE
-    verdicts = {series.header.series_uid: _verdict(series, inputs, by_role) for series in study.series}
-    return Choice(rating, "; ".join(missing) or None, verdicts, inputs)
+    chooser = _Chooser(study, settings)
+    inputs, missing = chooser.inputs, chooser.missing()
+    verdicts = {series.header.series_uid: chooser.verdict(series) for series in study.series}
+    rating = (
+        Rating.INSUFFICIENT if missing else Rating.COMPLETE if {"adc", "high_b"} <= inputs.keys() else Rating.USABLE
+    )
+    notes = technique_notes(inputs)
+    if study_text.has_endorectal_coil(study, settings.endorectal_patterns):
+        notes.append("An endorectal coil seems to have been used. The lesion models have never seen one.")
+    if treatment := study_text.treatment(study, settings.treated_patterns):
+        missing = [study_text.TREATED_REASON.format(treatment)]
+    return Choice(rating, "; ".join(missing) or None, verdicts, inputs, tuple(notes))
 
 
 def series_used(choice: Choice) -> SeriesUsed:
@@ -59,155 +53,172 @@ def series_used(choice: Choice) -> SeriesUsed:
     )
 
 
-def _why_not_prostate_mri(study: Study) -> str | None:
-    headers = [series.header for series in study.series]
-    # Enhanced and Legacy Converted MR have UIDs under that of MR Image Storage.
-    headers = [header for header in headers if f"{header.sop_class_uid}.".startswith(f"{MRImageStorage}.")]
-    if not headers:
-        return "the study holds no MR image"
-    texts = (
-        text for h in headers for text in (h.body_part, h.study_description, h.protocol_name, h.series_description)
+def _protocol(stack: Stack) -> tuple[object, ...]:
+    """Equal for the images of one acquisition, and for its repeats."""
+    plane, header = stack.plane, stack.header
+    return (
+        plane.rows,
+        plane.columns,
+        round(plane.pixel_spacing_mm[0], 2),
+        header.echo_time_ms,
+        header.repetition_time_ms,
     )
-    if any(_PROSTATE.search(text) for text in texts):
+
+
+class _Chooser:
+    def __init__(self, study: Study, settings: AnalysisSettings) -> None:
+        self._rules = settings.series_rules
+        self._roles = {stack: role for one in study.series for stack, role in roles_of(one, self._rules).items()}
+        self._longest: dict[object, int] = defaultdict(int)
+        for stack, role in self._roles.items():
+            if not stack.fault:
+                self._longest[role, _protocol(stack)] = max(self._longest[role, _protocol(stack)], len(stack))
+        self._t2: Stack | None = None
+        self._t2 = max(self._usable(Role.T2), key=self._t2_rank, default=None)
+
+    def _rejection(self, stack: Stack) -> str | None:
+        role = self._roles[stack]
+        if stack.fault:
+            return stack.fault
+        if stack.repeats > 1 and role is not Role.DIFFUSION:
+            return REPEATED
+        if len(stack) < _MIN_SLICES:
+            return f"it has only {len(stack)} slices"
+        if len(stack) < _MIN_SHARE_OF_LONGEST * (longest := self._longest[role, _protocol(stack)]):
+            return f"it has only {len(stack)} slices where a like series has {longest}"
+        # Positions in another frame of reference say nothing about where the T2's voxels are.
+        if (
+            role is not Role.T2
+            and self._t2
+            and stack.header.frame_of_reference_uid != self._t2.header.frame_of_reference_uid
+        ):
+            return "its frame of reference is not the T2's"
         return None
-    stated = {header.body_part for header in headers} - {""}
-    if stated and not any(_MAY_HOLD_PROSTATE.search(part) for part in stated):
-        return f"not a prostate MRI: the body part is {min(stated)[:16]}, and no description names the prostate"
-    if all(header.patient_sex == "F" for header in headers):
-        return "not a prostate MRI: the patient's sex is F, and no description names the prostate"
-    return None
+
+    def _usable(self, role: Role) -> list[Stack]:
+        return [stack for stack, own in self._roles.items() if own is role and not self._rejection(stack)]
+
+    def _by_rule(self, stack: Stack) -> bool:
+        return rule_for(stack.header, self._rules) is not None
+
+    def _t2_rank(self, stack: Stack) -> tuple[object, ...]:
+        slice_mm, row_mm, column_mm = stack.grid.spacing_mm
+        small_field = min(stack.plane.rows * row_mm, stack.plane.columns * column_mm) < _WIDE_FIELD_MM
+        usual_slices, original = 2 <= slice_mm <= 5, "DERIVED" not in stack.header.image_type
+        return (
+            self._by_rule(stack),
+            not is_fat_suppressed(stack.header),
+            small_field,
+            usual_slices,
+            original,
+            order(stack.header),
+        )
+
+    @cached_property
+    def inputs(self) -> dict[str, Stack]:
+        weighted = self._usable(Role.DIFFUSION)
+        known = [stack for stack in weighted if stack.header.b_value is not None]
+        # Without a b-value, an image is of use only where its b can be worked out, or where the scanner calculated it.
+        unknown = [
+            one
+            for one in weighted
+            if one.header.b_value is None and (known or one.repeats > 1 or is_calculated(one.header))
+        ]
+        high = [stack for stack in known if (stack.header.b_value or 0) >= HIGH_B]
+        calculated = [stack for stack in unknown if is_calculated(stack.header)]
+        beside_high_b = {_protocol(stack) for stack in high + calculated or unknown}
+        # PI-RADS fits the ADC up to b=800-1000. A map that is also typed as a trace was made afterwards, from any b.
+        beside_fitting_b = {_protocol(stack) for stack in known if 600 <= (stack.header.b_value or 0) <= HIGH_B}
+
+        def adc_rank(stack: Stack) -> tuple[object, ...]:
+            company = _protocol(stack) in beside_high_b, _protocol(stack) in beside_fitting_b
+            made_inline, pixel_mm = "TRACEW" not in stack.header.image_type, round(stack.plane.pixel_spacing_mm[0], 1)
+            return self._by_rule(stack), company, made_inline, -pixel_mm, order(stack.header)
+
+        adc = max(self._usable(Role.ADC), key=adc_rank, default=None)
+        inputs = {"adc": adc} if adc else {f"fit_{one.header.b_value:.0f}": one for one in _stacks_to_fit(known)}
+        anchor = _protocol(next(iter(inputs.values()))) if inputs else None
+
+        def rank(stack: Stack) -> tuple[object, ...]:
+            nearness = -abs(stack.header.b_value - TARGET_B) if stack.header.b_value is not None else -TARGET_B
+            return self._by_rule(stack), _protocol(stack) == anchor, nearness, order(stack.header)
+
+        lower = [stack for stack in known if (stack.header.b_value or 0) >= _MIN_B_TO_EXTRAPOLATE]
+        if best := max(high + calculated, key=rank, default=None):
+            inputs["high_b"] = best
+        elif lower:
+            inputs["extrapolate"] = max(lower, key=rank)
+        elif best := max(unknown, key=rank, default=None):
+            inputs["high_b"] = best
+        if best and best.header.b_value is None and best.repeats == 1:
+            alike = [one for one in weighted if _protocol(one) == _protocol(best) and (one in known or one.repeats > 1)]
+            if alike:
+                inputs["b_reference"] = max(alike, key=rank)
+            elif best not in calculated:
+                del inputs["high_b"]
+        return ({"t2": self._t2} if self._t2 else {}) | inputs
+
+    def missing(self) -> list[str]:
+        def lacking(what: str, *roles: Role) -> str:
+            for stack in reversed(self._roles):
+                if self._roles[stack] in roles and (why := self._rejection(stack)):
+                    return f"no usable {what} (series {stack.header.series_number}: {why})"
+            return f"no {what}"
+
+        has_adc = any(name == "adc" or name.startswith("fit_") for name in self.inputs)
+        has_high_b = "high_b" in self.inputs or "extrapolate" in self.inputs
+        missing = [] if self._t2 else [lacking("axial T2 series", Role.T2)]
+        if not has_adc and not has_high_b and not self._usable(Role.DIFFUSION):
+            return [*missing, lacking("diffusion series", Role.ADC, Role.DIFFUSION)]
+        if not has_adc:
+            missing.append(lacking("ADC map or diffusion series to fit one from", Role.ADC, Role.DIFFUSION))
+        if not has_high_b:
+            missing.append(lacking("diffusion image with a b-value of 500 or more", Role.DIFFUSION))
+        return missing
+
+    def verdict(self, series: Series) -> Verdict:
+        if not series.stacks:
+            mosaic = "MOSAIC" in series.header.image_type
+            return Verdict(
+                Role.OTHER, False, "mosaics are not read" if mosaic else "it holds no slices with a position"
+            )
+        used = {name: stack for name, stack in self.inputs.items() if stack in series.stacks}
+        stack = next(iter(used.values()), max(series.stacks, key=len))
+        role, rule = self._roles[stack], rule_for(series.header, self._rules)
+        b_values = dict.fromkeys(f"{one.header.b_value:.0f}" for one in series.stacks if one.header.b_value is not None)
+        label = f"{role} b={'/'.join(b_values)}" if role is Role.DIFFUSION and b_values else str(role)
+        why = "; ".join(dict.fromkeys(map(_use, used, used.values()))) or self._why_not(series, stack)
+        return Verdict(label, bool(used), why + (f" (site rule '{rule.description.pattern}')" if rule else ""))
+
+    def _why_not(self, series: Series, stack: Stack) -> str:
+        rival = {Role.T2: "t2", Role.ADC: "adc", Role.DIFFUSION: "high_b"}.get(self._roles[stack])
+        if rival is None:
+            return "only axial T2, ADC and diffusion images are used"
+        if why := self._rejection(stack):
+            return why
+        winner = self.inputs.get(rival)
+        if winner is None or (rival == "high_b" and all((one.header.b_value or 0) < HIGH_B for one in series.stacks)):
+            return f"it states no b-value of {HIGH_B:.0f} or more"
+        repeated = _protocol(stack) == _protocol(winner) and stack.header.b_value == winner.header.b_value
+        why = "is a later repeat" if repeated and order(winner.header) > order(stack.header) else "ranks higher"
+        return f"series {winner.header.series_number} {why} as {_INPUT_NAMES[rival]}"
 
 
-def _fault(stack: Stack, peers: Iterable[Stack]) -> str | None:
-    if stack.fault:
-        return stack.fault
-    if len(stack) < _MIN_SLICES:
-        return f"it has only {len(stack)} slices"
-    longest = max(len(peer) for peer in peers if not peer.fault and _same_acquisition(peer, stack))
-    if len(stack) < _MIN_SHARE_OF_LONGEST * longest:
-        return f"it has only {len(stack)} slices where a like series has {longest}"
-    return None
-
-
-def _whole(stacks: list[Stack]) -> list[Stack]:
-    return [stack for stack in stacks if not _fault(stack, stacks)]
-
-
-def _same_frame(stack: Stack, t2: Stack | None) -> bool:
-    return t2 is None or stack.header.frame_of_reference_uid == t2.header.frame_of_reference_uid
-
-
-def _same_acquisition(first: Stack, second: Stack) -> bool:
-    def protocol(stack: Stack) -> tuple[object, ...]:
-        plane, header = stack.plane, stack.header
-        pixel_mm = round(plane.pixel_spacing_mm[0], 2)
-        return plane.rows, plane.columns, pixel_mm, header.echo_time_ms, header.repetition_time_ms
-
-    return protocol(first) == protocol(second)
-
-
-def _t2_rank(stack: Stack) -> tuple[object, ...]:
-    slice_mm, row_mm, column_mm = stack.grid.spacing_mm
-    small_field = min(stack.plane.rows * row_mm, stack.plane.columns * column_mm) < _WIDE_FIELD_MM
-    usual_slices = 2 <= slice_mm <= 5
-    original = "DERIVED" not in stack.header.image_type
-    return not is_fat_suppressed(stack.header), small_field, usual_slices, original, order(stack.header)
-
-
-def _is_high_b(stack: Stack) -> bool:
-    b_value = stack.header.b_value
-    return is_calculated(stack.header) if b_value is None else b_value >= HIGH_B
-
-
-def _choose_diffusion(adcs: list[Stack], weighted: list[Stack]) -> dict[str, Stack]:
-    high = [stack for stack in weighted if _is_high_b(stack)]
-
-    def adc_rank(stack: Stack) -> tuple[object, ...]:
-        # A map that is also typed as a trace was made afterwards, often from b-values too high for an ADC.
-        made_inline = "TRACEW" not in stack.header.image_type
-        return made_inline, any(_same_acquisition(stack, other) for other in high), order(stack.header)
-
-    adc = max(adcs, key=adc_rank, default=None)
-    inputs = {"adc": adc} if adc else {f"fit_{s.header.b_value:.0f}": s for s in _stacks_to_fit(weighted)}
-    anchor = next(iter(inputs.values()), None)
-
-    def weighted_rank(stack: Stack) -> tuple[object, ...]:
-        b_value = stack.header.b_value
-        beside_adc = anchor is not None and _same_acquisition(stack, anchor)
-        return b_value is not None, beside_adc, -abs((b_value or TARGET_B) - TARGET_B), order(stack.header)
-
-    if high:
-        inputs["high_b"] = max(high, key=weighted_rank)
-    elif lower := [stack for stack in weighted if (stack.header.b_value or 0) >= _MIN_B_TO_EXTRAPOLATE]:
-        inputs["extrapolate"] = max(lower, key=weighted_rank)
-    return inputs
-
-
-def _stacks_to_fit(weighted: list[Stack]) -> list[Stack]:
-    """The b-values of the latest series that spans enough of them. One series shares one signal scale."""
-    by_series: dict[tuple[str, int, str], dict[float, Stack]] = defaultdict(dict)
-    for stack in weighted:
+def _stacks_to_fit(known: list[Stack]) -> list[Stack]:
+    """The b-values of the latest acquisition that spans enough of them, from one series or from one series each."""
+    by_series: dict[object, dict[float, Stack]] = defaultdict(dict)
+    by_protocol: dict[object, dict[float, Stack]] = defaultdict(dict)
+    for stack in sorted(known, key=lambda stack: order(stack.header)):
         if stack.header.b_value is not None and not is_calculated(stack.header):
-            by_series[order(stack.header)][stack.header.b_value] = stack
-    for _, by_b in sorted(by_series.items(), reverse=True):
-        # Above b=1000 the decay is no longer one exponential, so those images serve only if they must.
-        for b_values in ([b for b in by_b if b <= HIGH_B], list(by_b)):
-            if b_values and max(b_values) - min(b_values) >= _MIN_B_TO_EXTRAPOLATE:
-                return [by_b[b] for b in sorted(b_values)]
+            by_series[stack.header.series_uid][stack.header.b_value] = stack
+            by_protocol[_protocol(stack)][stack.header.b_value] = stack
+    # Above b=1000 the decay is no longer one exponential, so those images serve only if they must.
+    for highest in (HIGH_B, float("inf")):
+        for by_b in (*reversed(by_series.values()), *reversed(by_protocol.values())):
+            b_values = sorted(b for b in by_b if b <= highest)
+            if b_values and b_values[-1] - b_values[0] >= _MIN_B_TO_EXTRAPOLATE:
+                return [by_b[b] for b in b_values]
     return []
-
-
-def _rejection(stack: Stack, inputs: dict[str, Stack], by_role: dict[Role, list[Stack]]) -> str | None:
-    role = role_of(stack)
-    if fault := _fault(stack, by_role[role]):
-        return fault
-    if role is not Role.T2 and not _same_frame(stack, inputs.get("t2")):
-        return "its frame of reference is not the T2's"
-    return None
-
-
-def _missing(inputs: dict[str, Stack], by_role: dict[Role, list[Stack]], study: Study) -> list[str]:
-    def lacking(what: str, *roles: Role) -> str:
-        for stack in (stack for role in roles for stack in reversed(by_role[role])):
-            if why := _rejection(stack, inputs, by_role):
-                return f"no usable {what} (series {stack.header.series_number}: {why})"
-        return f"no {what}"
-
-    has_adc = any(name == "adc" or name.startswith("fit_") for name in inputs)
-    has_high_b = "high_b" in inputs or "extrapolate" in inputs
-    missing = [] if "t2" in inputs else [lacking("axial T2 series", Role.T2)]
-    if not has_adc and not has_high_b:
-        missing.append(lacking("diffusion series", Role.ADC, Role.DIFFUSION))
-    elif not has_adc:
-        missing.append(lacking("ADC map or diffusion series to fit one from", Role.ADC, Role.DIFFUSION))
-    elif not has_high_b:
-        missing.append(lacking("diffusion image with a b-value of 500 or more", Role.DIFFUSION))
-    if missing and any(series.header.frame_count > 1 for series in study.series):
-        missing.append("multi-frame (Enhanced MR) images are not read")
-    return missing
-
-
-def _verdict(series: Series, inputs: dict[str, Stack], by_role: dict[Role, list[Stack]]) -> Verdict:
-    if not series.stacks:
-        return Verdict(Role.OTHER, False, "it holds no single-frame slices with a position")
-    used = {name: stack for name, stack in inputs.items() if stack in series.stacks}
-    stack = next(iter(used.values()), max(series.stacks, key=len))
-    role = role_of(stack)
-    b_values = "/".join(f"{s.header.b_value:.0f}" for s in series.stacks if s.header.b_value is not None)
-    label = f"{role} b={b_values}" if role is Role.DIFFUSION and b_values else str(role)
-    if used:
-        return Verdict(label, True, "; ".join(dict.fromkeys(_use(name, stack) for name, stack in used.items())))
-    rival = {Role.T2: "t2", Role.ADC: "adc", Role.DIFFUSION: "high_b"}.get(role)
-    if rival is None:
-        return Verdict(label, False, "only axial T2, ADC and diffusion images are used")
-    if why := _rejection(stack, inputs, by_role):
-        return Verdict(label, False, why)
-    if role is Role.DIFFUSION and not any(map(_is_high_b, series.stacks)):
-        return Verdict(label, False, f"it has no b-value of {HIGH_B:.0f} or more")
-    winner = inputs[rival]
-    repeated = _same_acquisition(stack, winner) and stack.header.b_value == winner.header.b_value
-    why = "is a later repeat" if repeated and order(winner.header) > order(stack.header) else "ranks higher"
-    return Verdict(label, False, f"series {winner.header.series_number} {why} as {_INPUT_NAMES[rival]}")
 
 
 def _use(name: str, stack: Stack) -> str:
@@ -217,4 +228,5 @@ def _use(name: str, stack: Stack) -> str:
         "adc": "the ADC: the latest complete one, those acquired with a high-b image first",
         "high_b": f"the high-b image (b={b_value}): nearest to {TARGET_B:.0f}, those acquired with the ADC first",
         "extrapolate": f"b={b_value} gives a computed high-b image, as the scanner sent none",
+        "b_reference": "its signal gives the high-b image's b-value, which no header states",
     }.get(name, "an ADC map is fitted from it, as the scanner sent none")

@@ -14,6 +14,8 @@ from dicomnode_prostate.choose import TARGET_B
 _PLAUSIBLE_ADC = (400.0, 5000.0)
 _ADC_UNITS = (1.0, 1e3, 1e6)
 _MAX_ADC = 4000.0
+_USUAL_LOWEST_B = 50.0
+_PLAUSIBLE_B = (500.0, 4000.0)
 
 
 @dataclass(frozen=True)
@@ -28,32 +30,63 @@ class Diffusion:
 
 
 def read_t2(choice: Choice) -> Volume:
-    return _read(choice.inputs["t2"], "T2")
+    return _read(choice.inputs["t2"], "T2")[0]
 
 
 def read_diffusion(choice: Choice) -> Diffusion:
     inputs, notes = choice.inputs, []
     if "adc" in inputs:
-        adc = in_adc_units(_read(inputs["adc"], "ADC"))
+        adc = in_adc_units(_read(inputs["adc"], "ADC")[0])
     else:
         stacks = [stack for name, stack in inputs.items() if name.startswith("fit_")]
         b_values = [stack.header.b_value or 0 for stack in stacks]
-        adc = fit_adc([_read(stack, "diffusion") for stack in stacks], b_values)
+        adc = fit_adc([_weighted(stack)[0] for stack in stacks], b_values)
         notes.append(f"The ADC map was fitted from b={', '.join(f'{b:.0f}' for b in b_values)}.")
-    weighted = inputs["high_b" if "high_b" in inputs else "extrapolate"]
-    b_value = weighted.header.b_value
-    if b_value is None:
-        notes.append(f"The high-b image states no b-value; {TARGET_B:.0f} was assumed.")
-    elif "extrapolate" in inputs:
+
+    stack = inputs["high_b" if "high_b" in inputs else "extrapolate"]
+    *brighter, weighted = _weighted(stack)
+    b_value = stack.header.b_value
+    if "extrapolate" in inputs:
         notes.append(f"The high-b image was computed from b={b_value:.0f} and the ADC.")
-    return Diffusion(adc, _read(weighted, "diffusion"), b_value or TARGET_B, tuple(notes))
+    elif b_value is None and (brighter or "b_reference" in inputs):
+        reference = inputs.get("b_reference", stack)
+        b_value = _b_from_signal(weighted, _weighted(reference)[0], reference.header.b_value or _USUAL_LOWEST_B, adc)
+        notes.append(f"The high-b image states no b-value. Its signal and the ADC give about {b_value:.0f}.")
+    elif b_value is None:
+        notes.append(f"The high-b image states no b-value; {TARGET_B:.0f} was assumed.")
+    return Diffusion(adc, weighted, b_value or TARGET_B, tuple(notes))
 
 
-def _read(stack: Stack, name: str) -> Volume:
-    volume = stack.read_volume()
-    if not np.ptp(volume.voxels, axis=(1, 2)).any():
+def _read(stack: Stack, name: str) -> list[Volume]:
+    volumes = stack.read_volumes()
+    if not all(np.ptp(volume.voxels, axis=(1, 2)).any() for volume in volumes):
         raise UnusableImagesError(f"the {name} image (series {stack.header.series_number}) is blank")
-    return volume
+    return volumes
+
+
+def _weighted(stack: Stack) -> list[Volume]:
+    """One trace image. Where a position has several images of unknown b, all of them, from brightest to darkest."""
+    volumes = _read(stack, "diffusion")
+    signal = np.maximum(np.stack([volume.voxels for volume in volumes]), 0) * np.float32(stack.header.signal_scale)
+    if stack.header.b_value is None:
+        signal = np.take_along_axis(signal, np.argsort(-signal.mean(axis=(2, 3), keepdims=True), axis=0), axis=0)
+    elif len(signal) > 1:
+        signal = np.exp(np.log(np.maximum(signal, 1e-6 * signal.max())).mean(axis=0, keepdims=True))
+    return [volumes[0].with_voxels(voxels) for voxels in signal]
+
+
+def _b_from_signal(image: Volume, reference: Volume, reference_b: float, adc: Volume) -> float:
+    """Signal falls by exp(-b ADC). Bright tissue is used, as the noise floor props up the rest."""
+    known, rate = reference.resampled(image.grid).voxels, adc.resampled(image.grid).voxels * 1e-6
+    tissue = (rate > 7e-4) & (rate < 1.8e-3) & (image.voxels > 0) & (known > 0.25 * np.percentile(known, 99.5))
+    b_value = (
+        reference_b + float(np.median(np.log(known[tissue] / image.voxels[tissue]) / rate[tissue]))
+        if tissue.any()
+        else 0
+    )
+    if not _PLAUSIBLE_B[0] <= b_value <= _PLAUSIBLE_B[1]:
+        raise UnusableImagesError("no diffusion image states a high b-value, and none has the signal of one")
+    return float(round(b_value, -2))
 
 
 def in_adc_units(adc: Volume) -> Volume:

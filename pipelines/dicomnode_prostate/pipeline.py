@@ -30,16 +30,15 @@ def shipped_bundle() -> Path:
 class ProstatePipeline(Pipeline[Findings]):
     settings_type = AnalysisSettings
     findings_type = Findings
-    # Multi-frame objects are kept, so that their study is reported as not analysed and not passed over in silence.
     sop_classes = frozenset({uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage})
 
     def choose(self, study: Study) -> Choice:
-        return choose.choose(study)
+        return choose.choose(study, self.settings)
 
     def load(self, models: Path | None, device: "Device") -> "ProstateAnalyser":
         from dicomnode_prostate.analysis.analyser import ProstateAnalyser
 
-        return ProstateAnalyser(models or shipped_bundle(), device, self.settings.extension)
+        return ProstateAnalyser(models or shipped_bundle(), device, self.settings)
 
     def refusal(self, choice: Choice, status: Status, reason: str) -> Findings:
         return Findings(status=status, reason=reason, series=choose.series_used(choice))

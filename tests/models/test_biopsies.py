@@ -90,7 +90,8 @@ def test_excel_with_a_cover_sheet(tmp_path):
 
 def test_a_target_keeps_its_position_and_category_and_a_sextant_its_extension(tmp_path):
     (tmp_path / "t.csv").write_text(
-        "study;location;result;x (mm);y (mm);z (mm);PI-RADS;EPE\nS;target 1;3+4;\N{MINUS SIGN}1,5;2E+00;3;4;\nS;LB;3+4;n/a;-;;;yes"
+        "study;location;result;x (mm);y (mm);z (mm);PI-RADS;EPE\n"
+        "S;target 1;3+4;\N{MINUS SIGN}1,5;2E+00;3;4;\nS;LB;3+4;n/a;-;;;yes"
     )
     biopsies = read_biopsies(tmp_path / "t.csv")[1]["S"]
     (target,) = biopsies.targets

@@ -35,14 +35,6 @@ def test_a_real_study_is_analysed_in_full_and_its_findings_agree_with_each_other
         assert min(np.linalg.norm(centre - lesion.centroid_lps_mm) for lesion in findings.lesions) < 10
 
 
-@pytest.mark.parametrize("gone", [7, 8])
-def test_a_real_cancer_is_still_found_when_an_image_has_to_be_derived(processor, data, gone):
-    findings = found(processor, without(read_folder(data / "studies" / "ProstateX-0002"), gone))
-    assert (findings.series.adc is None, findings.series.high_b is None) == (gone == 7, gone == 8)
-    assert findings.lesions[0].sextants[0].side == "right"
-    assert ("fitted" if gone == 7 else "computed") in findings.notes[0]
-
-
 def test_the_studies_that_must_be_refused_are(processor, data):
     (t2_only,), (abdomen,) = (read_studies(data / "must-refuse" / name).studies for name in ("t2-only", "abdomen"))
     findings = processor.process(t2_only).findings

@@ -1,11 +1,19 @@
+import csv
+import hashlib
+import json
 import random
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.study import Study
 from dicomnode_prostate.choose import choose
-from tests.support.studies import ADC, HIGH_B, T2, changed, phantom, repeated, series, study_of, without
+from dicomnode_prostate.exam import read_diffusion
+from dicomnode_prostate.roles import Role, role_by_name
+from dicomnode_prostate.settings import AnalysisSettings
+from tests.support.studies import ADC, HIGH_B, T2, changed, phantom, repeated, series, study_of, with_pixels, without
 
 
 def numbers(choice):
@@ -77,3 +85,76 @@ def test_only_a_clear_sign_makes_it_another_study(attributes, rating):
 def test_what_is_missing_is_named(gone, reason):
     choice = choose(study_of(without(phantom(), *gone)))
     assert (choice.rating, choice.reason) == ("insufficient", reason)
+
+
+def test_names_alone_are_read_right_but_for_one(data):
+    """The labels are model-labelled, and the rules were written with these names in view."""
+    labels = json.loads((Path(__file__).parent / "series-name-labels.json").read_text())
+    with (data / "series-descriptions.csv").open(encoding="utf-8") as file:
+        names = {row["SeriesDescription"] for row in csv.DictReader(file)}
+    roles = {Role.T2: "t2", Role.ADC: "adc", Role.DIFFUSION: "diffusion"}
+
+    def label(name):
+        digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+        return next((kind for kind in roles.values() if digest in labels[kind].split()), None)
+
+    assert len(names) == 419
+    assert sum(roles.get(role_by_name(name)) != label(name) for name in names) == 1
+
+
+def test_a_sites_rules_come_first_and_are_named():
+    rules = [{"description": "^KEEP", "role": "t2"}, {"description": "research", "role": "ignore"}]
+    datasets = without(phantom(), T2) + changed(series(phantom(), T2), SeriesDescription="keep me", EchoTime=40)
+    datasets += repeated(series(phantom(), T2), 8) + repeated(
+        series(phantom(), ADC), 9, SeriesDescription="Research ADC"
+    )
+    assert numbers(choose(study_of(datasets))) == {"t2": 8, "adc": 9, "high_b": HIGH_B}
+    choice = choose(study_of(datasets), AnalysisSettings(series_rules=rules))
+    assert numbers(choice) == {"t2": T2, "adc": ADC, "high_b": HIGH_B}
+    assert "site rule '^KEEP'" in choice.verdicts[datasets[44].SeriesInstanceUID].reason
+
+
+def at_b(b_value, **attributes):
+    """The phantom's diffusion as it would be at another b-value."""
+    copies = repeated(series(phantom(), HIGH_B), **attributes)
+    for dataset, adc in zip(copies, series(phantom(), ADC), strict=True):
+        signal = dataset.pixel_array * np.exp((1400 - b_value) * 1e-6 * adc.pixel_array)
+        dataset.PixelData, dataset.DiffusionBValue = signal.clip(0, 4095).round().astype("<u2").tobytes(), b_value
+    return copies
+
+
+def gland_adc(datasets):
+    choice = choose(study_of(datasets))
+    return numbers(choice), float(np.median(read_diffusion(choice).adc.voxels[9:13, 36:44, 36:44]))
+
+
+def test_an_adc_is_fitted_from_one_series_for_each_b_value_whatever_philips_scaled_them_by():
+    low, middle = at_b(50, number=5), with_pixels(at_b(800, number=6), lambda pixels: 4 * pixels)
+    for datasets, scale_slope in ((low, 1.0), (middle, 4.0)):
+        for dataset in datasets:
+            dataset.Manufacturer = "Philips"
+            dataset.private_block(0x2005, "Philips MR Imaging DD 001", create=True).add_new(0x0E, "FL", scale_slope)
+    chosen, fitted = gland_adc(series(phantom(), T2) + low + middle)
+    assert chosen == {"t2": T2, "fit_50": 5, "fit_800": 6, "extrapolate": 6}
+    assert fitted == pytest.approx(gland_adc(phantom())[1], rel=0.02)
+
+
+def test_a_high_b_image_is_found_among_directions_and_unmarked_b0_images_in_one_series():
+    parts = changed(at_b(0, number=5), DiffusionBValue=None) + at_b(1400, number=5) + at_b(1400, number=5)
+    choice = choose(study_of(without(phantom(), HIGH_B) + changed(parts, SeriesInstanceUID="1.2.3")))
+    assert choice.verdicts["1.2.3"].role == "diffusion b=0/1400"
+    expected = read_diffusion(choose(study_of(phantom()))).weighted.voxels
+    assert read_diffusion(choice).weighted.voxels == pytest.approx(expected, abs=0.01)
+
+
+def test_a_thin_3d_t2_is_used_only_when_there_is_no_other():
+    thin = repeated(series(phantom(), T2), 9, RepetitionTime=1700)
+    for index, dataset in enumerate(thin):
+        dataset.ImagePositionPatient = [*dataset.ImagePositionPatient[:2], index]
+    assert numbers(choose(study_of(phantom() + thin)))["t2"] == T2
+    assert numbers(choose(study_of(without(phantom(), T2) + thin)))["t2"] == 9
+
+
+def test_a_t2_or_adc_with_every_slice_twice_is_refused():
+    twice = changed(repeated(series(phantom(), T2), T2), SeriesInstanceUID=phantom()[0].SeriesInstanceUID)
+    assert "several images at one position" in choose(study_of(phantom() + twice)).reason

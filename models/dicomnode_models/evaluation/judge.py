@@ -8,7 +8,6 @@ from dicomnode.inference import Device
 from dicomnode_models.data.folds import fold_of
 from dicomnode_models.record import Calibrations, TrainingRecord, member_name
 from dicomnode_prostate.analysis.analyser import ProstateAnalyser
-from dicomnode_prostate.analysis.extension import RULES
 from dicomnode_prostate.plan import NETWORKS
 
 
@@ -22,7 +21,7 @@ class View:
 
 class Judge:
     def __init__(self, bundle: Path, device: Device, out_of_fold: bool) -> None:
-        self.analyser = ProstateAnalyser(bundle, device, RULES["depth"])
+        self.analyser = ProstateAnalyser(bundle, device)
         self.record = TrainingRecord.read(bundle)
         self.out_of_fold = out_of_fold
 

@@ -117,7 +117,8 @@ def _exam_outcome(view: View, patient: str, exam: LabelledExam, anatomy: Anatomy
     try:
         if anatomy is None:
             raise UnusableImagesError
-        findings = analyser.find(exam.t2, exam.diffusion, anatomy)
+        diffusion = analyser.align(exam.t2, exam.diffusion, anatomy)
+        findings = analyser.find(exam.t2, diffusion, anatomy)
     except UnusableImagesError:
         outcome.refused = True
         return outcome
@@ -125,12 +126,12 @@ def _exam_outcome(view: View, patient: str, exam: LabelledExam, anatomy: Anatomy
     gland = anatomy.gland
     around, frame = Surroundings(gland), SextantFrame.of(gland)
     candidates = run_ucnet(
-        analyser.networks["ucnet"], analyser.plan.ucnet, exam.t2, exam.diffusion, around, frame
+        analyser.networks["ucnet"], analyser.plan.ucnet, exam.t2, diffusion, around, frame
     ).candidates
     places = [one.position_lps_mm for one in cancers]
     outcome.category = findings.category
     outcome.detections = _matched(candidates, gland, places, view)
-    outcome.rule_detections = _matched(_rule_candidates(exam.diffusion, around, view), gland, places, view)
+    outcome.rule_detections = _matched(_rule_candidates(diffusion, around, view), gland, places, view)
     if outlines := [one.outline.resampled_labels(gland.grid).voxels for one in cancers if one.outline]:
         assert findings.masks is not None
         reported = np.any([np.zeros_like(gland.voxels), *findings.masks.lesions], axis=0)
@@ -146,7 +147,7 @@ def _exam_outcome(view: View, patient: str, exam: LabelledExam, anatomy: Anatomy
         Flag(truth, bool(findings.sextants[name].epe)) for name, truth in exam.sextant_extension.items()
     ]
     if sweep and exam.sextant_extension:
-        cancer, index = analyser.cancer_map(exam.t2, exam.diffusion, gland), frame.index_map(gland.grid)
+        cancer, index = analyser.cancer_map(exam.t2, diffusion, gland), frame.index_map(gland.grid)
         outcome.extension_sweep = sweep_extension(cancer, around, index, exam)
     return outcome
 

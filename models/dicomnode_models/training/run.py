@@ -25,7 +25,6 @@ from dicomnode_models.training.scenes import SceneSource
 from dicomnode_models.training.simulate import Simulator
 from dicomnode_models.training.ucnet import train_ucnet
 from dicomnode_prostate.analysis.analyser import ProstateAnalyser
-from dicomnode_prostate.analysis.extension import RULES
 
 
 def train(
@@ -44,7 +43,7 @@ def train(
 
     @cache
     def analyser() -> ProstateAnalyser:
-        return ProstateAnalyser(record.base_bundle(), "auto", RULES["depth"])
+        return ProstateAnalyser(record.base_bundle(), "auto")
 
     with tempfile.TemporaryDirectory(prefix="cache-", dir=folder) as scratch:
         prepared = prepare(

@@ -13,19 +13,22 @@ from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Device, Ensemble, load_networks
 from dicomnode.pipeline import Clinical, Status
 from dicomnode_prostate.analysis import quality, report
-from dicomnode_prostate.analysis.extension import ExtensionRule, Surroundings, find_extension
+from dicomnode_prostate.analysis.extension import Surroundings, find_extension
 from dicomnode_prostate.analysis.extension_input import epenet_channels
 from dicomnode_prostate.analysis.gland import Anatomy, outline_gland
 from dicomnode_prostate.analysis.lesions import run_ucnet
+from dicomnode_prostate.analysis.motion import aligned
 from dicomnode_prostate.analysis.sextants import SextantFrame
 from dicomnode_prostate.choose import series_used
 from dicomnode_prostate.exam import Diffusion, read_diffusion, read_t2
 from dicomnode_prostate.findings import REPORTED_FROM_CATEGORY, Findings, Masks, study_category
 from dicomnode_prostate.plan import NETWORKS, Plan
+from dicomnode_prostate.settings import AnalysisSettings
+from dicomnode_prostate.study_text import NO_GLAND, TREATED_REASON
 
 
 class ProstateAnalyser:
-    def __init__(self, folder: Path, device: Device, extension_rule: ExtensionRule) -> None:
+    def __init__(self, folder: Path, device: Device, settings: AnalysisSettings | None = None) -> None:
         self.bundle = Bundle.open(folder)
         try:
             self.plan = Plan.model_validate(self.bundle.manifest.plan)
@@ -34,7 +37,7 @@ class ProstateAnalyser:
         if missing := [name for name in NETWORKS if not self.plan.members.get(name)]:
             raise NodeError(f"{folder / MANIFEST_NAME} lists no member of the network '{missing[0]}'")
         self.members = load_networks(self.bundle, [one for name in NETWORKS for one in self.plan.members[name]], device)
-        self.extension_rule = extension_rule
+        self.settings = settings or AnalysisSettings()
 
     @property
     def networks(self) -> dict[str, Ensemble]:
@@ -49,13 +52,13 @@ class ProstateAnalyser:
         known = {"series": series_used(choice), "models": self.bundle.manifest.version}
         anatomy = None
         try:
-            if "t2" in choice.inputs:
+            if "t2" in choice.inputs and choice.reason != TREATED_REASON.format(NO_GLAND):
                 t2 = read_t2(choice)
                 anatomy = self.outline(t2)
-            if anatomy is None or not choice.analysable:
+            if anatomy is None or choice.reason:
                 raise UnusableImagesError(choice.reason)
-            diffusion = read_diffusion(choice)
-            return self.find(t2, diffusion, anatomy).model_copy(update=known)
+            findings = self.find(t2, self.align(t2, read_diffusion(choice), anatomy), anatomy)
+            return findings.model_copy(update=known | {"notes": (*findings.notes, *choice.notes)})
         except UnusableImagesError as error:
             gland, masks = (report.gland(anatomy), Masks(anatomy.zones)) if anatomy else (None, None)
             refusal = Findings(status=Status.NOT_ANALYSED, reason=choice.reason or str(error), gland=gland, masks=masks)
@@ -63,6 +66,9 @@ class ProstateAnalyser:
 
     def outline(self, t2: Volume) -> Anatomy:
         return outline_gland(t2, self.networks["locator"], self.networks["gland"], self.plan)
+
+    def align(self, t2: Volume, diffusion: Diffusion, anatomy: Anatomy) -> Diffusion:
+        return aligned(t2, diffusion, anatomy.gland) if self.settings.correct_motion else diffusion
 
     def cancer_map(self, t2: Volume, diffusion: Diffusion, gland: Volume) -> Floats:
         """EPENet's probability of cancer, on the gland's grid."""
@@ -80,7 +86,7 @@ class ProstateAnalyser:
         result = run_ucnet(self.networks["ucnet"], self.plan.ucnet, t2, diffusion, around, frame)
         reported = [one for one in result.candidates if self.plan.category(one.probability) >= REPORTED_FROM_CATEGORY]
 
-        rule = self.extension_rule
+        rule = self.settings.extension
         # Extension is attached to lesions, so without one EPENet's map could change nothing.
         needed = bool(reported) or not rule.needs_lesion
         cancer = self.cancer_map(t2, diffusion, gland) if needed else np.zeros(gland.grid.shape)

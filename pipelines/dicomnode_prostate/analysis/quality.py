@@ -9,6 +9,7 @@ from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Floats, Grid
 from dicomnode.imaging.volume import Volume
 from dicomnode_prostate.analysis.sextants import SEXTANTS, Sextant
+from dicomnode_prostate.choose import HIGH_B
 from dicomnode_prostate.exam import Diffusion
 
 _MAX_UNCOVERED = 0.10
@@ -16,7 +17,13 @@ _NOTED_UNCOVERED = 0.01
 _MAX_AREA_AT_END = 0.5
 _VOID_ADC = 150.0
 _VOID_SIGNAL = 0.2
-_MAX_VOID = 0.35
+# Eight real studies stay well under each of these three limits.
+_MAX_VOID = 0.25
+_MAX_ADC_NOISE = 280.0
+_MAX_SIGNAL_NOISE = 0.3
+_NOISE_SCALE_MM = (0, 2, 2)
+# In a gland, a high-b image is dark where the ADC is high. T2, low-b and ADC images are bright there.
+_MAX_CORRELATION = 0.45
 _PLAUSIBLE_GLAND_ADC = (550.0, 2300.0)
 
 
@@ -37,7 +44,15 @@ def assess(gland: Volume, sextant_index: NDArray[np.intp], t2: Grid, diffusion: 
     median_adc = float(np.median(adc[covered]))
     if not _PLAUSIBLE_GLAND_ADC[0] <= median_adc <= _PLAUSIBLE_GLAND_ADC[1]:
         raise UnusableImagesError(f"the gland's median ADC, {median_adc:.0f} um2/s, is not that of prostate tissue")
-    void = covered & ((adc < _VOID_ADC) | (signal <= _VOID_SIGNAL * np.median(signal[covered])))
+    usual_signal = float(np.percentile(signal[covered], 75))
+    void = covered & ((adc < _VOID_ADC) | (signal <= _VOID_SIGNAL * usual_signal))
+    tissue = covered & ~void
+    if tissue.sum() < 2 or np.ptp(signal[tissue]) == 0 or np.ptp(adc[tissue]) == 0:
+        raise UnusableImagesError("the diffusion images are blank over the gland")
+    if diffusion.b_value >= HIGH_B and np.corrcoef(adc[tissue], signal[tissue])[0, 1] > _MAX_CORRELATION:
+        raise UnusableImagesError("the high-b image does not look diffusion-weighted: it is bright where the ADC is")
+    adc_noise, signal_noise = (_noise(image, gland) for image in (diffusion.adc, diffusion.weighted))
+    noise = np.maximum(adc_noise / _MAX_ADC_NOISE, signal_noise / (_MAX_SIGNAL_NOISE * usual_signal))
 
     unassessable = {}
     notes: list[str] = []
@@ -51,12 +66,21 @@ def assess(gland: Volume, sextant_index: NDArray[np.intp], t2: Grid, diffusion: 
             unassessable[sextant] = f"{uncovered:.0%} of it lies outside the diffusion images"
         elif void[own].mean() > _MAX_VOID:
             unassessable[sextant] = f"{void[own].mean():.0%} of it has no diffusion signal"
+        elif np.median(noise[own]) > 1:
+            unassessable[sextant] = "its diffusion images are too noisy"
         elif uncovered > _NOTED_UNCOVERED:
             notes.append(f"{uncovered:.0%} of the {sextant.words} lies outside the diffusion images.")
     if len(unassessable) == len(SEXTANTS):
         raise UnusableImagesError(f"no sextant can be assessed (left mid: {unassessable[Sextant.LEFT_MID]})")
     notes += [f"The {sextant.words} cannot be assessed: {why}." for sextant, why in unassessable.items()]
     return Quality(unassessable, notes)
+
+
+def _noise(image: Volume, gland: Volume) -> Floats:
+    """How far each voxel of the gland lies from its neighbours."""
+    near = image.cropped(image.grid.box_around(gland.grid))
+    deviation = near.with_voxels(np.abs(near.voxels - near.smoothed(_NOISE_SCALE_MM).voxels))
+    return np.asarray(deviation.resampled(gland.grid).voxels[gland.voxels])
 
 
 def _inside(grid: Grid, points_lps_mm: Floats) -> NDArray[np.bool_]:

@@ -9,7 +9,7 @@ from pydicom.sr.coding import Code
 from dicomnode import __version__
 from dicomnode.imaging.grid import Mask
 from dicomnode.pipeline import Status
-from dicomnode.result_context import ResultContext
+from dicomnode.result_context import ResultContext, refer_to_frames
 from dicomnode_prostate.analysis.gland import PERIPHERAL, TRANSITION
 from dicomnode_prostate.findings import Findings, Masks
 from dicomnode_prostate.outputs import vocabulary as words
@@ -93,4 +93,5 @@ def encode_seg(findings: Findings, context: ResultContext) -> hd.seg.Segmentatio
         **context.equipment,
     )
     segmentation.ContentCreatorName = None  # Type 2 in the editions that dcmqi follows.
+    refer_to_frames(segmentation, t2)
     return segmentation

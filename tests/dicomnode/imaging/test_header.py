@@ -5,13 +5,13 @@ import struct
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydicom import dcmread
+from pydicom import Dataset, dcmread
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 from pydicom.uid import ImplicitVRLittleEndian
 
 from dicomnode.imaging.header import content_digest, read_header
-from dicomnode.imaging.instance import DAMAGE
+from dicomnode.imaging.parsing import DAMAGE
 from tests.support.studies import changed, encoded, phantom
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -79,3 +79,21 @@ def test_the_digest_follows_content_and_not_encoding():
 
 def test_a_header_never_prints_the_patient():
     assert "phantom" not in repr(read_header(SLICE)).lower()
+
+
+def test_the_siemens_csa_header_gives_the_b_value_when_the_other_tags_are_gone(data):
+    dataset = dcmread(min((data / "studies" / "ProstateX-0218").glob("019_*/*")))
+    del dataset[0x0019, 0x100C], dataset.SequenceName
+    assert read_header(dataset).b_value == 1400
+
+
+def test_a_real_world_value_mapping_counts_only_in_units_of_diffusivity():
+    def rescale(unit):
+        mapping, code = Dataset(), Dataset()
+        code.CodeValue = unit
+        mapping.update(
+            {"RealWorldValueSlope": 0.5, "RealWorldValueIntercept": 1.0, "MeasurementUnitsCodeSequence": [code]}
+        )
+        return read_header(changed([SLICE], RescaleSlope=3, RealWorldValueMappingSequence=[mapping])[0]).rescale
+
+    assert (rescale("um2/s"), rescale("1")) == ((0.5, 1), (3, 0))
