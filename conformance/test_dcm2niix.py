@@ -44,11 +44,14 @@ def compare(stacks, out):
     ours = Counter()
     for stack in stacks:
         ours[stack.header.b_value] += stack.repeats
-    stated = Counter(round(float(b)) for path in out.glob("*.bval") for b in path.read_text().split())
+    b_values = [round(float(b)) for path in out.glob("*.bval") for b in path.read_text().split()]
+    stated = Counter(b_values)
     if stated and stated != ours:
         return f"b-values {dict(ours)}, not {dict(stated)}"
     image = sitk.ReadImage(min(out.glob("*.nii")))
-    reference = Volume.from_sitk(image[:, :, :, 0] if image.GetDimension() == 4 else image)
+    reference = Volume.from_sitk(
+        image[:, :, :, int(np.argmin(b_values or [0]))] if image.GetDimension() == 4 else image
+    )
     for stack in stacks:
         if stack.fault:
             return stack.fault
@@ -56,6 +59,6 @@ def compare(stacks, out):
         corners = np.vstack([np.zeros(3), np.diag(np.array(one.shape) - 1)])
         if one.shape != other.shape or one.to_lps(corners) != pytest.approx(other.to_lps(corners), abs=0.05):
             return f"geometry {one}, not {other}"
-    # The unweighted volume comes first in both. Its voxels must lie in the same places.
+    # The voxels of the least weighted volume must lie in the same places.
     ours, theirs = stacks[0].read_volumes()[0].resampled_labels(reference.grid).voxels.ravel(), reference.voxels.ravel()
     return None if np.corrcoef(ours, theirs)[0, 1] > 0.999 else "other voxels"

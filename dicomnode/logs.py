@@ -7,6 +7,12 @@ import warnings
 _QUOTING_LIBRARIES = ("pydicom", "pynetdicom", "highdicom")
 
 
+def logging_in_use() -> tuple[int, bool]:
+    """The arguments that give a child process the same logging."""
+    timestamps = any(handler.formatter and handler.formatter.usesTime() for handler in logging.getLogger().handlers)
+    return logging.getLogger("dicomnode").getEffectiveLevel(), timestamps
+
+
 def configure_logging(level: int, timestamps: bool = True) -> None:
     layout = "%(asctime)s %(levelname)s %(message)s" if timestamps else "%(message)s"
     logging.basicConfig(level=logging.WARNING, format=layout, force=True)

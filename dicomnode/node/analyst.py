@@ -12,7 +12,7 @@ from dicomnode.errors import NodeError
 from dicomnode.imaging.instance import Instance
 from dicomnode.imaging.parsing import DAMAGE
 from dicomnode.imaging.study import Study
-from dicomnode.logs import configure_logging
+from dicomnode.logs import configure_logging, logging_in_use
 from dicomnode.node.spool import SpoolEntry
 from dicomnode.pipeline import Status
 from dicomnode.processing import Processor, ResultObject, where_it_failed
@@ -60,8 +60,9 @@ class Analyst:
     def start(self) -> None:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        level = logging.getLogger("dicomnode").getEffectiveLevel()
-        process = context.Process(target=_serve, args=(self._settings, theirs, level), name="analyst", daemon=True)
+        process = context.Process(
+            target=_serve, args=(self._settings, theirs, logging_in_use()), name="analyst", daemon=True
+        )
         process.start()
         theirs.close()
         self._child, self._ready = (process, ours), False
@@ -114,10 +115,10 @@ class Analyst:
             child[0].join()
 
 
-def _serve(settings: Settings, pipe: Connection, log_level: int) -> None:
+def _serve(settings: Settings, pipe: Connection, log_setup: tuple[int, bool]) -> None:
     """Ends when the parent's end of the pipe closes, so a killed node leaves no child behind."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    configure_logging(log_level)
+    configure_logging(*log_setup)
     with contextlib.suppress(EOFError, OSError):
         try:
             processor = Processor(settings)

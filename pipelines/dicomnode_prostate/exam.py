@@ -10,8 +10,9 @@ from dicomnode.imaging.stack import Stack
 from dicomnode.imaging.volume import Volume
 from dicomnode_prostate.choose import TARGET_B
 
-# The 90th percentile of the non-zero pixels of a pelvic ADC map lies here, in um2/s.
-_PLAUSIBLE_ADC = (400.0, 5000.0)
+# The 99th percentile of the non-zero pixels of a pelvic ADC map lies here, in um2/s. It is as low as 650 with an
+# endorectal coil, where most of the map is noise.
+_PLAUSIBLE_ADC = (300.0, 10_000.0)
 _ADC_UNITS = (1.0, 1e3, 1e6)
 _MAX_ADC = 4000.0
 _USUAL_LOWEST_B = 50.0
@@ -30,7 +31,13 @@ class Diffusion:
 
 
 def read_t2(choice: Choice) -> Volume:
-    return _read(choice.inputs["t2"], "T2")[0]
+    """Blank slices at either end are left off, so that they count as not imaged."""
+    stack = choice.inputs["t2"]
+    t2 = _read(stack, "T2")[0]
+    imaged = np.flatnonzero(np.ptp(t2.voxels, axis=(1, 2)))
+    if np.ptp(imaged) >= len(imaged):
+        raise UnusableImagesError(f"the T2 image (series {stack.header.series_number}) has blank slices within it")
+    return t2.cropped((slice(int(imaged[0]), int(imaged[-1]) + 1), *(slice(0, size) for size in t2.grid.shape[1:])))
 
 
 def read_diffusion(choice: Choice) -> Diffusion:
@@ -92,11 +99,11 @@ def _b_from_signal(image: Volume, reference: Volume, reference_b: float, adc: Vo
 def in_adc_units(adc: Volume) -> Volume:
     """Vendors store ADC in units a factor of 1000 apart and seldom declare which, so magnitude decides."""
     positive = adc.voxels[adc.voxels > 0]
-    typical = float(np.percentile(positive, 90)) if positive.size else 0.0
+    typical = float(np.percentile(positive, 99)) if positive.size else 0.0
     for factor in _ADC_UNITS:
         if _PLAUSIBLE_ADC[0] <= typical * factor <= _PLAUSIBLE_ADC[1]:
             return adc.with_voxels(np.clip(adc.voxels * factor, 0, _MAX_ADC).astype(np.float32))
-    raise UnusableImagesError(f"the ADC map's values (90th percentile {typical:.3g}) fit no known unit")
+    raise UnusableImagesError(f"the ADC map's values (99th percentile {typical:.3g}) fit no known unit")
 
 
 def fit_adc(images: list[Volume], b_values: list[float]) -> Volume:

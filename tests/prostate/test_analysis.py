@@ -73,6 +73,7 @@ def test_adc_units_and_compression_change_nothing(processor):
             "no prostate",
         ),
         (ADC, lambda one: with_pixels(one, lambda pixels: 0 * pixels + 900), "ADC image (series 2) is blank"),
+        (T2, lambda one: one[:10] + with_pixels(one[10:11], np.zeros_like) + one[11:], "has blank slices within it"),
         (ADC, lambda one: with_pixels(one, lambda pixels: pixels // 30), "fit no known unit"),
         (HIGH_B, lambda one: with_pixels(one, lambda pixels: 0 * pixels), "diffusion image (series 3) is blank"),
         (HIGH_B, lambda one: changed(one, FrameOfReferenceUID="1.2.3"), "frame of reference"),
@@ -96,6 +97,7 @@ def blank_right_half(pixels):
     [
         (ADC, lambda one: one[:15], {"left_base", "right_base"}),
         (T2, lambda one: one[8:], {"left_apex", "right_apex"}),
+        (T2, lambda one: one[:14] + with_pixels(one[14:], np.zeros_like), {"left_base", "right_base"}),
         (ADC, lambda one: with_pixels(one, blank_right_half), {"right_apex", "right_mid", "right_base"}),
     ],
 )

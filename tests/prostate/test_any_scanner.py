@@ -10,10 +10,11 @@ from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.volume import Volume
 from dicomnode.pipeline import Clinical
 from dicomnode_prostate.analysis.motion import aligned
-from dicomnode_prostate.exam import read_diffusion, read_t2
+from dicomnode_prostate.choose import choose
+from dicomnode_prostate.exam import in_adc_units, read_diffusion, read_t2
 from tests.support import needs
-from tests.support.rewrites import ENCODINGS, HEADERS
-from tests.support.studies import changed, read_folder, study_of
+from tests.support.rewrites import ENCODINGS, HEADERS, lacking
+from tests.support.studies import changed, objects_of, read_folder, segment_points, study_of
 
 
 def found(processor, datasets):
@@ -73,13 +74,6 @@ def test_other_encodings_give_the_very_same_volumes(processor, name, form):
         assert np.array_equal(ours.grid.to_lps(np.eye(3)), theirs.grid.to_lps(np.eye(3)))
 
 
-def lacking(kind, datasets):
-    """Without any ADC map, or without any image of b=1000 or more."""
-    if kind == "adc":
-        return [one for one in datasets if "ADC" not in one.ImageType]
-    return [one for one in datasets if "CALC" not in one.SeriesDescription and "1400" not in one.SeriesDescription]
-
-
 @pytest.mark.parametrize("kind", ["adc", "high_b"])
 @pytest.mark.parametrize("name", needs.STUDY_NAMES)
 def test_a_missing_image_is_derived_and_the_report_says_so(processor, name, kind):
@@ -108,7 +102,7 @@ def test_a_known_shift_is_undone_and_an_aligned_study_is_left_alone(processor, n
         corrected = aligned(
             plain.t2, shifted(settled, size_mm * direction / np.linalg.norm(direction)), plain.anatomy.gland
         )
-        assert np.linalg.norm(corrected.adc.grid.origin_lps_mm - settled.adc.grid.origin_lps_mm) <= 1.6
+        assert np.linalg.norm(corrected.adc.grid.origin_lps_mm - settled.adc.grid.origin_lps_mm) <= 1.5
 
 
 @pytest.mark.parametrize("spoil", ["void", "noise"])
@@ -161,3 +155,31 @@ def test_swapped_sequences_are_never_analysed(processor, name, target, source):
     ]
     findings = found(processor, [one for datasets in inputs.values() for one in datasets])
     assert (findings.status, findings.gland is None) == ("not_analysed", False)
+
+
+def test_a_seg_of_enhanced_mr_names_the_frame_at_each_position(processor):
+    plain = original("ProstateX-0002", processor)
+    objects = HEADERS["Enhanced MR"](read_folder(plain.folder))
+    t2 = next(one for one in objects if one.SeriesNumber == 4)
+    seg = objects_of(processor.process(study_of(objects)))["seg"]
+    assert [one.ReferencedSOPInstanceUID for one in seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence] == [
+        t2.SOPInstanceUID
+    ]
+    for frame in seg.PerFrameFunctionalGroupsSequence:
+        source = frame.DerivationImageSequence[0].SourceImageSequence[0]
+        named = t2.PerFrameFunctionalGroupsSequence[source.ReferencedFrameNumber - 1]
+        assert (source.ReferencedSOPClassUID, source.ReferencedSOPInstanceUID) == (t2.SOPClassUID, t2.SOPInstanceUID)
+        assert (
+            frame.PlanePositionSequence[0].ImagePositionPatient == named.PlanePositionSequence[0].ImagePositionPatient
+        )
+    assert segment_points(seg, "Lesion 1").mean(axis=0) == pytest.approx(
+        plain.findings.lesions[0].centroid_lps_mm, abs=0.1
+    )
+
+
+def test_a_real_ge_adc_map_that_only_its_name_gives_away_keeps_its_unit(data):
+    (study,) = read_studies(data / "vendor-diffusion" / "ge-prostate-adc" / "ADC").studies
+    inputs = choose(study).inputs
+    assert list(inputs) == ["adc"]
+    volume = inputs["adc"].read_volume()
+    assert np.median(in_adc_units(volume).voxels[volume.voxels > 0]) == np.median(volume.voxels[volume.voxels > 0])

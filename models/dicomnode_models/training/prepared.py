@@ -47,6 +47,7 @@ def prepare(
     def on_disk(channels: Tensor, name: str) -> Tensor:
         torch.save(channels, cache / name)
         mapped: Tensor = torch.load(cache / name, mmap=True, weights_only=True)
+        (cache / name).unlink()  # The mapping keeps the data, and a kill then leaves nothing behind.
         return mapped
 
     def add(number: int, record: ExamRecord) -> None:

@@ -109,7 +109,7 @@ def _slice_channels(finding: FindingSlice) -> Tensor:
     upright = finding.diffusion.adc.grid.upright()
     grid = upright.window(finding.position_lps_mm, (1, 65, 65), (upright.spacing_mm[0], 1, 1))
     sequences = sequences_on(grid, None, finding.diffusion)
-    signal = sequences.high_b[sequences.high_b > 0.5]
+    signal = sequences.high_b[sequences.high_b > min(0.5, 0.05 * sequences.high_b.max())]
     return torch.from_numpy(
         np.stack([sequences.adc, sequences.high_b / (np.percentile(signal, 60) if signal.size else 1)])
     )

@@ -15,8 +15,8 @@ _MARGIN_MM = 6.0
 _PIXEL_MM = 2.0
 _BINS = 16
 # Distortion alone moves the best match by about this much, so a smaller shift is no evidence of movement.
-_MIN_SHIFT_MM = 1.5
-_MIN_GAIN = 0.05
+_MIN_SHIFT_MM = 1.2
+_MIN_GAIN = 0.03
 
 
 def aligned(t2: Volume, diffusion: Diffusion, gland: Volume) -> Diffusion:

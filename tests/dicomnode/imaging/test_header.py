@@ -81,10 +81,17 @@ def test_a_header_never_prints_the_patient():
     assert "phantom" not in repr(read_header(SLICE)).lower()
 
 
-def test_the_siemens_csa_header_gives_the_b_value_when_the_other_tags_are_gone(data):
-    dataset = dcmread(min((data / "studies" / "ProstateX-0218").glob("019_*/*")))
-    del dataset[0x0019, 0x100C], dataset.SequenceName
-    assert read_header(dataset).b_value == 1400
+@pytest.mark.parametrize(("items", "expected"), [([b"1400 \0"], 1400), ([], None)])
+def test_the_siemens_csa_header_gives_the_b_value_when_the_other_tags_are_gone(items, expected):
+    def entry(name, items):
+        head = struct.pack("<64si4siii", name, 1, b"IS", 6, len(items), 77)
+        return head + b"".join(struct.pack("<4i8s", len(item), len(item), 77, len(item), item) for item in items)
+
+    (dataset,) = changed([SLICE])
+    dataset.add_new(
+        0x00291010, "OB", b"SV10" + bytes(12) + entry(b"B_value", items) + entry(b"x" * 16 + b"5", [b"7\0"])
+    )
+    assert read_header(dataset).b_value == expected
 
 
 def test_a_real_world_value_mapping_counts_only_in_units_of_diffusivity():
