@@ -91,7 +91,7 @@ SHIPPED = Configuration(
         whole_field_weight=4,
     ),
     gland=GlandRecipe(
-        members=(0,),
+        members=(0, 1),
         window=WindowPlan(pixel_mm=0.9, shapes=((24, 96, 96), (28, 112, 112), (48, 160, 160)), margin_mm=7),
         widths=(16, 32, 64, 96, 128),
         reaches=(0, 1, 1, 2, 2),

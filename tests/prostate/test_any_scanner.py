@@ -14,7 +14,7 @@ from dicomnode_prostate.choose import choose
 from dicomnode_prostate.exam import in_adc_units, read_diffusion, read_t2
 from tests.support import needs
 from tests.support.rewrites import ENCODINGS, HEADERS, lacking
-from tests.support.studies import changed, objects_of, read_folder, segment_points, study_of
+from tests.support.studies import changed, objects_of, read_folder, segment_points, series, study_of, without
 
 
 def found(processor, datasets):
@@ -183,3 +183,16 @@ def test_a_real_ge_adc_map_that_only_its_name_gives_away_keeps_its_unit(data):
     assert list(inputs) == ["adc"]
     volume = inputs["adc"].read_volume()
     assert np.median(in_adc_units(volume).voxels[volume.voxels > 0]) == np.median(volume.voxels[volume.voxels > 0])
+
+
+def test_a_t2_of_1_mm_slices_gives_the_same_gland_and_cancer(processor):
+    plain = original("ProstateX-0002", processor)
+    datasets, step = plain.chosen(), plain.t2.grid.steps_lps_mm[0] / 3
+    thin = []
+    for dataset in series(datasets, 4):
+        for offset in (-1, 0, 1):
+            position = (dataset.ImagePositionPatient + offset * step).round(5).tolist()
+            thin += changed([dataset], ImagePositionPatient=position, SOPInstanceUID=f"1.2.{len(thin) + 1}")
+    findings = found(processor, without(datasets, 4) + thin)
+    assert findings.gland.volume_ml == pytest.approx(plain.findings.gland.volume_ml, rel=0.05)
+    assert findings.lesions[0].centroid_lps_mm == pytest.approx(plain.findings.lesions[0].centroid_lps_mm, abs=2)
