@@ -13,9 +13,7 @@ from pathlib import Path
 
 from dicomnode.imaging.files import read_studies
 from dicomnode.logs import configure_logging
-from dicomnode.pipeline import Clinical
-from dicomnode.processing import Processor
-from dicomnode.result_context import Lineage
+from dicomnode.processing import Order, Processor
 from dicomnode.settings import load_settings
 from dicomnode_prostate.analysis.analyser import ProstateAnalyser
 
@@ -30,9 +28,9 @@ def time_once(processor: Processor, folder: Path) -> list[float]:
     marks.append(time.perf_counter())
     choice = processor.pipeline.choose(study)
     marks.append(time.perf_counter())
-    findings = processor.find(study, choice, Clinical())
+    findings = processor.find(study, choice, Order())
     marks.append(time.perf_counter())
-    processor.encode(study, choice, findings, Clinical(), Lineage())
+    processor.encode(study, choice, findings, Order())
     marks.append(time.perf_counter())
     read, choose, analyse, encode = (end - start for start, end in pairwise(marks))
     in_networks = sum(network.seconds for network in networks) - before

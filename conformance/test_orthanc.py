@@ -1,72 +1,81 @@
-"""DCMTK's storescu sends the real studies to the node, and a real Orthanc receives the results."""
+"""DCMTK's storescu sends the real studies to the node, and a real Orthanc receives the results, or serves a pull."""
 
-import io
-import json
-import os
-import subprocess
-import urllib.request
-
-import pytest
-from pydicom import dcmread
+from collections import Counter
 
 from dicomnode.imaging.files import read_studies
 from tests.support import needs
-from tests.support.processes import Node, free_port, is_listening, until
-
-NO_DELAY = os.environ | {"TCP_NODELAY": "1"}
-
-
-class Orthanc:
-    def __init__(self):
-        self.dicom_port, self.http_port = free_port(), free_port()
-
-    def get(self, path):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{self.http_port}{path}") as response:
-            return response.read()
+from tests.support.processes import Node, toy_node, until
+from tests.support.servers import Orthanc, certificates, storescu, toml_table
+from tests.support.studies import encoded, phantom, small_study, write_study
 
 
-@pytest.fixture
-def orthanc(tmp_path):
-    server = Orthanc()
-    settings = {
-        "DicomPort": server.dicom_port,
-        "HttpPort": server.http_port,
-        "RemoteAccessAllowed": False,
-        "Plugins": [],
-    }
-    folders = dict.fromkeys(("StorageDirectory", "IndexDirectory"), str(tmp_path / "orthanc"))
-    (tmp_path / "orthanc.json").write_text(json.dumps(settings | folders))
-    with (tmp_path / "orthanc.log").open("w") as log:
-        process = subprocess.Popen([needs.program("Orthanc"), tmp_path / "orthanc.json"], stderr=log, env=NO_DELAY)
-    try:
-        until(lambda: is_listening(server.http_port))
-        yield server
-    finally:
-        process.kill()
-        process.wait()
-
-
-def test_each_real_study_ends_with_one_seg_and_one_sr_in_orthanc(data, orthanc, processor, tmp_path):
-    storescu = [needs.dcmtk("storescu"), "--scan-directories", "--recurse", "127.0.0.1"]
+def test_each_real_study_ends_with_one_result_set_in_orthanc(data, processor, tmp_path):
     studies = {name: read_studies(data / "studies" / name).studies[0] for name in needs.STUDY_NAMES}
-    with Node(tmp_path, send_to=[f"ORTHANC@127.0.0.1:{orthanc.dicom_port}"]) as node:
+    with Orthanc(tmp_path) as orthanc, Node(tmp_path, send_to=[orthanc.address]) as node:
         for name in studies:
-            subprocess.run([*storescu, str(node.port), data / "studies" / name], check=True, env=NO_DELAY)
+            storescu(node.port, data / "studies" / name)
         assert [node.outcome(study.uid)["state"] for study in studies.values()] == ["analysed"] * 8
+        held = {name: orthanc.datasets(study.uid) for name, study in studies.items()}
 
-    held = json.loads(orthanc.get("/studies?expand"))
-    assert {one["MainDicomTags"]["StudyInstanceUID"]: one["PatientMainDicomTags"]["PatientID"] for one in held} == {
-        study.uid: name for name, study in studies.items()
-    }
-    for one in held:
-        instances = json.loads(orthanc.get(f"/studies/{one['ID']}/instances"))
-        datasets = [dcmread(io.BytesIO(orthanc.get(f"/instances/{instance['ID']}/file"))) for instance in instances]
-        assert sorted(dataset.Modality for dataset in datasets) == ["SEG", "SR"]
-        local = processor.process(studies[datasets[0].PatientID])
+    for name, datasets in held.items():
+        local = processor.process(studies[name])
+        assert {dataset.PatientID for dataset in datasets} == {name}
+        slices = len(local.choice.inputs["t2"])
+        assert Counter(dataset.SeriesNumber for dataset in datasets) == {9001: 1, 9002: 1, 9003: 1, 9004: slices}
         (reported,) = filter(None, map(processor.pipeline.read_report, datasets))
         assert processor.pipeline.compare(local.findings, reported) == []
-        assert {dataset.SOPInstanceUID for dataset in datasets} == {
-            each.reference.sop_instance_uid for each in local.objects
-        }
+        assert {one.SOPInstanceUID for one in datasets} == {one.reference.sop_instance_uid for one in local.objects}
     assert "ProstateX" not in node.log.read_text()
+
+
+def test_every_output_arrives_by_stow_rs(processor, tmp_path):
+    outputs = list(processor.outputs)
+    with Orthanc(tmp_path, dicomweb=True) as orthanc:
+        config = f'[[destinations]]\nname = "web"\nstow_url = "{orthanc.url}/dicom-web"\noutputs = {outputs}\nrelease = "Automatic"'
+        with Node(tmp_path, config) as node:
+            node.send(datasets := phantom())
+            study = node.outcome(datasets[0].StudyInstanceUID)
+            assert "ok     Destination web" in node.command("doctor").stdout
+        assert [(one["output"], one["state"]) for one in study["deliveries"]] == [
+            (name, "delivered") for name in outputs
+        ]
+        assert len(orthanc.instance_ids(study["study_uid"])) == 6 + 2 * 22
+
+
+def test_tls_with_client_certificates_from_dcmtk_and_to_orthanc(tmp_path):
+    files, (datasets, uid) = certificates(tmp_path / "tls"), small_study()
+    names = {"DicomTlsCertificate": "certificate", "DicomTlsPrivateKey": "key", "DicomTlsTrustedCertificates": "ca"}
+    with Orthanc(tmp_path, DicomTlsEnabled=True, **{key: str(files[name]) for key, name in names.items()}) as orthanc:
+        tls = toml_table(files)
+        config = f'tls = {tls}\n[[destinations]]\nname = "pacs"\naddress = "{orthanc.address}"\ntls = {tls}'
+        with Node(tmp_path, config, pipeline="toy") as node:
+            options = ["--enable-tls", files["key"], files["certificate"], "--add-cert-file", files["ca"]]
+            storescu(node.port, write_study(datasets, tmp_path / "study"), *options)
+            assert node.outcome(uid)["deliveries"][0]["state"] == "delivered"
+        assert len(orthanc.instance_ids(uid)) == 1
+
+
+def test_pull_fetches_by_accession_number_and_date_and_delivers_only_if_asked(tmp_path):
+    dates = {"A1": "20200101", "A2": "20200103", "A3": "20200201"}
+    studies = {number: small_study(AccessionNumber=number, StudyDate=date) for number, date in dates.items()}
+    with Orthanc(tmp_path) as orthanc:
+        caller = '[[callers]]\nae_title = "ORTHANC"\nmax_study_age_days = 7'
+        node = toy_node(tmp_path, orthanc.dicom_port, config=caller)
+        orthanc.add(encoded(dataset) for datasets, _ in studies.values() for dataset in datasets)
+        assert "no node is running" in node.command("pull", orthanc.address, "--accession", "A1", expect=1).stderr
+        with node:
+            orthanc.http.put("/modalities/node", json={"AET": "DICOMNODE", "Host": "127.0.0.1", "Port": node.port})
+            assert (
+                "Studies found: 2" in node.command("pull", orthanc.address, "--dates", "2020-01-01..2020-01-05").stdout
+            )
+            asked = ["--accession", "A3", "--accession", "A1", "--accession", "A9", "--deliver"]
+            done = node.command("pull", orthanc.address, *asked, expect=1)
+            assert "A1: the node has it already" in done.stdout
+            assert "A9: the archive has no such study" in done.stderr
+            assert [node.outcome(uid)["state"] for _, uid in studies.values()] == ["analysed"] * 3
+            assert [len(orthanc.instance_ids(uid)) for _, uid in studies.values()] == [3, 3, 4]
+
+            # A scanner that sends a pulled study later means it as a live one.
+            datasets, uid = studies["A2"]
+            node.send(datasets)
+            until(lambda: len(orthanc.instance_ids(uid)) == 4)

@@ -1,11 +1,13 @@
 """What a pipeline picks from a study, and why."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from dicomnode.imaging.instance import Instance
 from dicomnode.imaging.stack import Stack
+from dicomnode.imaging.study import Study
 
 
 class Rating(StrEnum):
@@ -46,3 +48,16 @@ class Choice:
         """The objects that the inputs come from, each once."""
         slices = (one for _, stack in sorted(self.inputs.items()) for one in stack.instances)
         return list({one.header.sop_instance_uid: one for one in slices}.values())
+
+    def identity(self, study: Study) -> Instance:
+        """The image whose patient and study a result joins."""
+        return next(iter(self.inputs.values())).instances[0] if self.inputs else study.series[0].instances[0]
+
+    def table(self, study: Study) -> list[dict[str, Any]]:
+        """A row for each series."""
+        return [
+            {"number": header.series_number, "images": len(series.instances), "description": header.series_description}
+            | asdict(self.verdicts.get(header.series_uid, Verdict("other", False, "not an image")))
+            for series in study.series
+            for header in [series.header]
+        ]

@@ -1,9 +1,14 @@
 """Faults that a user can act on. The command line shows their message without a traceback."""
 
+import traceback
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+MIXED_PATIENTS = "the images carry more than one patient identity"
+INTERNAL_FAULT = "the analysis failed with an internal error"
 
 
 class NodeError(Exception):
@@ -16,6 +21,12 @@ class UsageError(NodeError):
 
 class UnusableImagesError(NodeError):
     """A study cannot be analysed. The message goes into reports and logs, so it holds no patient identity."""
+
+
+def where_it_failed(error: BaseException) -> str:
+    """The type and the place of an exception, without its text, which could quote a header."""
+    frames = traceback.extract_tb(error.__traceback__)[-4:]
+    return f"{type(error).__name__} at " + " > ".join(f"{Path(f.filename).name}:{f.lineno}" for f in frames)
 
 
 def describe_invalid(error: "ValidationError") -> str:

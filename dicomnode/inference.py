@@ -3,17 +3,17 @@
 import contextlib
 import io
 import logging
-import os
 import time
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from dicomnode.bundle import Bundle
+from dicomnode.cores import usable_cores
 from dicomnode.errors import NodeError
 from dicomnode.imaging.grid import Floats
 
@@ -34,11 +34,17 @@ _FAILURES = (
 log = logging.getLogger(__name__)
 
 
+class Compute(NamedTuple):
+    device: Device = "auto"
+    threads: int | None = None
+    """None takes the cores that this process may use, up to 8."""
+
+
 class Network:
-    def __init__(self, model: bytes, provider: str) -> None:
+    def __init__(self, model: bytes, provider: str, threads: int | None = None) -> None:
         options = onnxruntime.SessionOptions()
         # Left alone, it takes a thread for each core of the host, even in a container that may use two.
-        options.intra_op_num_threads = min(_usable_cores(), 8)
+        options.intra_op_num_threads = threads or min(usable_cores(), 8)
         # Several sessions take turns, and one that spins while idle slows down the next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         _share_one_arena()
@@ -49,6 +55,7 @@ class Network:
         if self._session.get_providers()[0] != provider:
             raise RuntimeError("its libraries or a GPU are missing")
         self._output_names = [output.name for output in self._session.get_outputs()]
+        self.runs_on = provider
         self.seconds = 0.0
         """Spent in this network so far."""
 
@@ -79,31 +86,37 @@ class Ensemble:
         return {name: np.mean([one[name] for one in outputs], axis=0) for name in outputs[0]}
 
 
-def load_networks(bundle: Bundle, names: Sequence[str], device: Device) -> Mapping[str, Network]:
+def load_networks(bundle: Bundle, names: Sequence[str], compute: Compute) -> Mapping[str, Network]:
+    device, threads = compute
     models = {name: bundle.read_network(name) for name in names}
     onnxruntime.set_default_logger_severity(4)  # It would print a page about CUDA on each machine without one.
     why_cpu = "as configured"
     if device != "cpu":
         try:
             _preload_cuda()
-            networks = _start(models, _CUDA)
+            networks = _start(models, _CUDA, threads)
         except _FAILURES as error:
             why_cpu = f"CUDA did not load: {str(error).splitlines()[0][:200]}"
             if device == "cuda":
                 raise NodeError(f"device is set to cuda, but {why_cpu}") from error
         else:
-            log.info("Networks run on the GPU (%s)", _CUDA)
-            return networks
+            return _announced(networks, f"the GPU ({_CUDA})")
     try:
-        networks = _start(models, _CPU)
+        networks = _start(models, _CPU, threads)
     except _FAILURES as error:
         raise NodeError(f"a model file in {bundle.folder} does not run: {str(error).splitlines()[0]}") from error
-    log.info("Networks run on the CPU (%s; %s)", _CPU, why_cpu)
+    return _announced(networks, f"the CPU ({_CPU}; {why_cpu})")
+
+
+def _announced(networks: dict[str, Network], where: str) -> dict[str, Network]:
+    log.info("Networks run on %s", where)
+    for network in networks.values():
+        network.runs_on = where
     return networks
 
 
-def _start(models: Mapping[str, bytes], provider: str) -> dict[str, Network]:
-    networks = {name: Network(model, provider) for name, model in models.items()}
+def _start(models: Mapping[str, bytes], provider: str, threads: int | None) -> dict[str, Network]:
+    networks = {name: Network(model, provider, threads) for name, model in models.items()}
     for network in networks.values():
         network.warm_up()
     return networks
@@ -122,7 +135,3 @@ def _preload_cuda() -> None:
         raise RuntimeError("this build of onnxruntime has no CUDA provider")
     with contextlib.redirect_stdout(io.StringIO()):  # It prints each library that it cannot find.
         onnxruntime.preload_dlls()
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

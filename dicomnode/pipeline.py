@@ -1,23 +1,28 @@
 """What a pipeline supplies. The node knows nothing of any organ, and finds its pipeline by entry point."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from dicomnode.errors import UsageError, describe_invalid
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
     from pydicom import Dataset
 
     from dicomnode.choice import Choice
+    from dicomnode.clinical import Clinical, ReviewItem
+    from dicomnode.imaging.segments import Segment
     from dicomnode.imaging.study import Study
-    from dicomnode.inference import Device
+    from dicomnode.imaging.volume import Volume
+    from dicomnode.inference import Compute
+    from dicomnode.outputs import Output
     from dicomnode.result_context import ResultContext
 
 ENTRY_POINT_GROUP = "dicomnode.pipelines"
@@ -42,11 +47,8 @@ class BaseFindings(BaseModel):
         return self.model_dump_json(indent=2) + "\n"
 
 
-@dataclass(frozen=True)
-class Clinical:
-    """What is known of the patient beyond the images."""
-
-    psa_ng_ml: float | None = None
+class NoSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
 
 
 @dataclass(frozen=True)
@@ -63,25 +65,52 @@ class Change:
 
 
 F = TypeVar("F", bound=BaseFindings)
-F_co = TypeVar("F_co", bound=BaseFindings, covariant=True)
+Encoder = Callable[[F, "ResultContext"], Sequence["Dataset"]]
 
 
-class Analyser(Protocol[F_co]):
+@dataclass(frozen=True)
+class Slices:
+    """Pictures that a reader scrolls through."""
+
+    count: int
+    first_shown: int
+    draw: Callable[[int], "Image"]
+
+
+class Analyser(ABC, Generic[F]):
     """Loaded models."""
 
+    runs_on = "a device that the pipeline does not name"
+
     @property
+    @abstractmethod
     def fingerprint(self) -> str:
         """Changes with anything in the models that changes a result."""
 
-    def analyse(self, choice: "Choice", clinical: Clinical) -> F_co:
+    @abstractmethod
+    def analyse(self, choice: "Choice") -> F:
         """Gets insufficient choices too, and may report in part. Raises UnusableImagesError to refuse a study."""
+
+    def analyse_volumes(self, volumes: Mapping[str, "Volume"]) -> F:
+        """Of an exam in image files, by the names in `Pipeline.volume_names`."""
+        raise UsageError("this pipeline reads DICOM only")
+
+    def analyse_corrected(self, choice: "Choice", segments: Sequence["Segment"]) -> F:
+        """With a reader's outlines in place of its own."""
+        raise UsageError("this pipeline takes no corrected SEG")
 
 
 class Pipeline(ABC, Generic[F]):
-    settings_type: ClassVar[type[BaseModel]]
+    settings_type: ClassVar[type[BaseModel]] = NoSettings
     """Validates the `[analysis]` table of the configuration."""
     sop_classes: ClassVar[frozenset[str]]
     """Objects of other classes are acknowledged and dropped."""
+    outputs: ClassVar[Mapping[str, "Output"]]
+    """By name, in the order in which they are written and sent."""
+    volume_names: ClassVar[Mapping[str, str]] = {}
+    """For exams in image files: how the file of each volume is named, as a pattern. The first marks an exam."""
+    report_template: ClassVar[str] = "{{ lines | join('\\n') }}"
+    table_columns: ClassVar[Mapping[str, tuple[str, ...]]] = {"studies": ()}
     findings_type: type[F]
 
     def __init__(self, settings: Any) -> None:
@@ -92,15 +121,12 @@ class Pipeline(ABC, Generic[F]):
         """Reads headers only. It runs in the listener, whenever images have arrived."""
 
     @abstractmethod
-    def load(self, models: Path | None, device: "Device") -> Analyser[F]:
+    def load(self, models: Path | None, compute: "Compute") -> Analyser[F]:
         """None means the pipeline's own bundle."""
 
     @abstractmethod
-    def refusal(self, choice: "Choice", status: Status, reason: str) -> F: ...
-
-    @abstractmethod
-    def encoders(self) -> Mapping[str, Callable[[F, "ResultContext"], "Dataset | None"]]:
-        """By output name, in the order in which they run. They get refusals too, and may have nothing to write."""
+    def encoders(self) -> Mapping[str, Encoder[F]]:
+        """One for each output. They get refusals too, and may have nothing to write."""
 
     @abstractmethod
     def compare(self, baseline: F, current: F) -> list[Change]: ...
@@ -111,10 +137,44 @@ class Pipeline(ABC, Generic[F]):
 
     @abstractmethod
     def describe(self, findings: F) -> list[str]:
-        """A few lines for a terminal."""
+        """A few lines for a terminal. The first is the impression."""
 
-    @abstractmethod
-    def demo_study(self) -> list["Dataset"]: ...
+    def refusal(self, choice: "Choice", status: Status, reason: str) -> F:
+        return self.findings_type(status=status, reason=reason)
+
+    def demo_study(self) -> list["Dataset"]:
+        raise UsageError("this pipeline has no study of its own; give one with --study")
+
+    def amend(self, findings: F, clinical: "Clinical") -> F:
+        """An analysis with clinical values and a reader's decisions applied. It runs no model."""
+        return findings
+
+    def review_items(self, findings: F) -> list["ReviewItem"]:
+        return []
+
+    def save(self, findings: F) -> bytes:
+        """All that `amend`, the encoders and the pictures need. Every later release must be able to restore it."""
+        return findings.as_json().encode()
+
+    def restore(self, content: bytes) -> F:
+        return self.findings_type.model_validate_json(content)
+
+    def summary(self, findings: F, revision: int) -> "Image | None":
+        return None
+
+    def slices(self, findings: F) -> Slices | None:
+        return None
+
+    def masks(self, findings: F) -> Mapping[str, "Volume"]:
+        return {}
+
+    def report_values(self, findings: F) -> dict[str, Any]:
+        """What a template of report text can use."""
+        return findings.model_dump(mode="json") | {"lines": self.describe(findings)}
+
+    def table_rows(self, findings: F) -> Mapping[str, list[dict[str, Any]]]:
+        """A cohort's rows, by the names in `table_columns`. A study has one row in `studies`."""
+        return {"studies": [{}]}
 
 
 def load_pipeline(name: str, settings: Mapping[str, Any]) -> Pipeline[Any]:

@@ -3,29 +3,50 @@
 import hashlib
 import io
 import logging
-import traceback
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pydicom import Dataset
 
 from dicomnode import __version__
 from dicomnode.choice import Choice, Rating
-from dicomnode.errors import UnusableImagesError
+from dicomnode.clinical import Clinical
+from dicomnode.errors import INTERNAL_FAULT, MIXED_PATIENTS, NodeError, UnusableImagesError, UsageError, where_it_failed
 from dicomnode.imaging.header import content_digest
+from dicomnode.imaging.instance import Instance
 from dicomnode.imaging.study import Study
-from dicomnode.pipeline import BaseFindings, Clinical, Pipeline, Status, load_pipeline
+from dicomnode.outputs import relabelled, selected
+from dicomnode.pipeline import BaseFindings, Pipeline, Status, load_pipeline
 from dicomnode.result_context import Lineage, Reference, ResultContext
 from dicomnode.settings import Settings
 
-MIXED_PATIENTS = "the images carry more than one patient identity"
-INTERNAL_FAULT = "the analysis failed with an internal error"
+if TYPE_CHECKING:
+    from dicomnode.imaging.segments import Segmentation
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Order:
+    """What is asked for, beside the study."""
+
+    outputs: Sequence[str] | None = None
+    """None means the pipeline's defaults."""
+    clinical: Clinical = field(default_factory=Clinical)
+    lineage: Lineage = field(default_factory=Lineage)
+    analysis: BaseFindings | None = None
+    """An earlier one of the same images, to amend without running any model."""
+    corrected: "Segmentation | None" = None
+    refuse_with: str | None = None
+    """Skips the analysis, and reports the study as not analysed for this reason."""
+
+
+@dataclass(frozen=True)
 class ResultObject:
     output: str
+    file_name: str
     reference: Reference
     content: bytes
     """A PS3.10 file."""
@@ -33,74 +54,98 @@ class ResultObject:
 
 @dataclass(frozen=True)
 class Result:
+    choice: Choice
+    analysis: BaseFindings
+    """As the models left it."""
     findings: BaseFindings
     objects: list[ResultObject]
 
 
-def where_it_failed(error: BaseException) -> str:
-    """The type and the place of an exception, without its text, which could quote a header."""
-    frames = traceback.extract_tb(error.__traceback__)[-4:]
-    return f"{type(error).__name__} at " + " > ".join(f"{Path(f.filename).name}:{f.lineno}" for f in frames)
-
-
 class Processor:
     def __init__(self, settings: Settings) -> None:
-        self.pipeline: Pipeline[Any] = load_pipeline(settings.pipeline, settings.analysis)
-        self.analyser = self.pipeline.load(settings.models, settings.device)
+        from dicomnode.inference import Compute
 
-    def process(self, study: Study, lineage: Lineage | None = None, refuse_with: str | None = None) -> Result:
-        """`refuse_with` skips the analysis, and reports the study as not analysed for that reason."""
-        study = study.limited_to(self.pipeline.sop_classes)
+        self.settings = settings
+        self.pipeline: Pipeline[Any] = load_pipeline(settings.pipeline, settings.analysis)
+        self.outputs = relabelled(self.pipeline.outputs, settings.series)
+        self.analyser = self.pipeline.load(settings.models, Compute(settings.device, settings.threads))
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything but the study and the order that shapes a result."""
+        return repr((__version__, self.analyser.fingerprint, self.pipeline.settings.model_dump_json(), self.outputs))
+
+    def process(self, study: Study, order: Order | None = None) -> Result:
+        study, order = study.limited_to(self.pipeline.sop_classes), order or Order()
         choice = self.pipeline.choose(study)
-        clinical, lineage = Clinical(), lineage or Lineage()
         try:
-            if refuse_with:
-                findings = self.pipeline.refusal(choice, Status.NOT_ANALYSED, refuse_with)
-            else:
-                findings = self.find(study, choice, clinical)
-            return Result(findings, self.encode(study, choice, findings, clinical, lineage))
+            return self._result(study, choice, order.analysis or self.find(study, choice, order), order)
+        except NodeError:
+            raise
         except Exception as error:  # noqa: BLE001 - a fault in one study must not stop the next, nor pass in silence
             log.error("Study %a: %s", study.uid, where_it_failed(error))
-            findings = self.pipeline.refusal(choice, Status.NOT_ANALYSED, f"{INTERNAL_FAULT} ({type(error).__name__})")
-            return Result(findings, self.encode(study, choice, findings, clinical, lineage))
+            refusal = self.pipeline.refusal(choice, Status.NOT_ANALYSED, f"{INTERNAL_FAULT} ({type(error).__name__})")
+            return self._result(study, choice, refusal, order)
 
-    def nothing_readable(self) -> Result:
-        reason = "there is no readable DICOM file"
-        return Result(self.pipeline.refusal(Choice(Rating.INSUFFICIENT, reason, {}), Status.NOT_ANALYSED, reason), [])
+    def warm_up(self) -> None:
+        """Loads now what the first study would otherwise wait for."""
+        self.pipeline.encoders()
 
-    def find(self, study: Study, choice: Choice, clinical: Clinical) -> Any:
-        if study.patient_count > 1:
-            return self.pipeline.refusal(choice, Status.NOT_ANALYSED, MIXED_PATIENTS)
+    def analyse_demo_study(self) -> Any:
+        """None where the pipeline has none."""
+        try:
+            files = [_as_file(dataset, "", "").content for dataset in self.pipeline.demo_study()]
+        except UsageError:
+            return None
+        study = Study.of(Instance.from_opener(partial(io.BytesIO, content)) for content in files)
+        return self.process(study, Order(outputs=())).findings
+
+    def without_study(self, reason: str) -> Any:
+        return self.pipeline.refusal(Choice(Rating.INSUFFICIENT, reason, {}), Status.NOT_ANALYSED, reason)
+
+    def find(self, study: Study, choice: Choice, order: Order) -> Any:
+        if refusal := MIXED_PATIENTS if study.patient_count > 1 else order.refuse_with:
+            return self.pipeline.refusal(choice, Status.NOT_ANALYSED, refusal)
         if choice.rating is Rating.NOT_MINE:
             return self.pipeline.refusal(choice, Status.IGNORED, choice.reason or "")
         try:
-            return self.analyser.analyse(choice, clinical)
+            if order.corrected and choice.inputs:
+                order.corrected.check_belongs_to(choice.identity(study).header)
+                return self.analyser.analyse_corrected(choice, order.corrected.segments)
+            return self.analyser.analyse(choice)
         except UnusableImagesError as error:
             return self.pipeline.refusal(choice, Status.NOT_ANALYSED, str(error))
 
-    def encode(
-        self, study: Study, choice: Choice, findings: BaseFindings, clinical: Clinical, lineage: Lineage
-    ) -> list[ResultObject]:
+    def _result(self, study: Study, choice: Choice, analysis: BaseFindings, order: Order) -> Result:
+        findings = self.pipeline.amend(analysis, order.clinical)
+        return Result(choice, analysis, findings, self.encode(study, choice, findings, order))
+
+    def encode(self, study: Study, choice: Choice, findings: BaseFindings, order: Order) -> list[ResultObject]:
+        names = selected(self.outputs, order.outputs, "outputs")
         # With several patients there is no chart that a report could safely join.
-        if findings.status is Status.IGNORED or study.patient_count > 1:
+        if findings.status is Status.IGNORED or study.patient_count > 1 or not names:
             return []
-        identity = next(iter(choice.inputs.values())).instances[0] if choice.inputs else study.instances[0]
-        shaping = [__version__, self.analyser.fingerprint, self.pipeline.settings.model_dump_json(), findings.reason]
-        shaping += [
-            repr(choice.notes),
-            repr(clinical),
-            repr(lineage),
-            content_digest(identity.read_header(), identity.header),
-        ]
+        identity = choice.identity(study)
+        shaping = [self.fingerprint, findings.as_json(), repr(order.clinical), repr(order.lineage)]
+        shaping += [content_digest(identity.read_header(), identity.header)]
         shaping += [stack.digest for _, stack in sorted(choice.inputs.items())]
-        context = ResultContext(hashlib.sha256(repr(shaping).encode()).hexdigest(), choice, identity, lineage)
-        objects = []
-        for output, encoder in self.pipeline.encoders().items():
-            if (dataset := encoder(findings, context)) is not None:
-                context.written[output] = dataset
-                context.keep_character_set(dataset)
-                buffer = io.BytesIO()
-                dataset.save_as(buffer, enforce_file_format=True)
-                reference = Reference(dataset.SOPClassUID, dataset.SeriesInstanceUID, dataset.SOPInstanceUID)
-                objects.append(ResultObject(output, reference, buffer.getvalue()))
+        shaping += [order.corrected.header.sop_instance_uid] if order.corrected else []
+        key, analysed = hashlib.sha256(repr(shaping).encode()).hexdigest(), findings.status is Status.ANALYSED
+        context = ResultContext(key, choice, identity, order.lineage, self.outputs, analysed)
+        needed = {*names, *(other for name in names for other in self.outputs[name].needs)}
+        encoders, objects = self.pipeline.encoders(), []
+        needs_unicode = order.clinical.review is not None and not order.clinical.review.reviewer.isascii()
+        for output in (name for name in self.outputs if name in needed):
+            context.written[output] = datasets = encoders[output](findings, context)
+            for number, dataset in enumerate(datasets, 1):
+                if self.outputs[output].series_number:
+                    context.finish(dataset, needs_unicode)
+                objects.append(_as_file(dataset, output, output if len(datasets) == 1 else f"{output}-{number:03d}"))
         return objects
+
+
+def _as_file(dataset: Dataset, output: str, stem: str) -> ResultObject:
+    buffer = io.BytesIO()
+    dataset.save_as(buffer, enforce_file_format=True)
+    reference = Reference(str(dataset.SOPClassUID), str(dataset.SeriesInstanceUID), str(dataset.SOPInstanceUID))
+    return ResultObject(output, f"{stem}.dcm", reference, buffer.getvalue())

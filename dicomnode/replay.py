@@ -15,13 +15,13 @@ from pydicom import Dataset
 from pydicom.uid import generate_uid
 
 from dicomnode.choice import Rating
-from dicomnode.errors import NodeError, UsageError, describe_invalid
+from dicomnode.errors import MIXED_PATIENTS, NodeError, UsageError, describe_invalid
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.study import Study
+from dicomnode.network.sender import send_study
+from dicomnode.peers import REPLAY_TITLE, Peer
 from dicomnode.pipeline import BaseFindings, Change, Pipeline, Status
-from dicomnode.processing import MIXED_PATIENTS
-from dicomnode.round_trip import Inbox, read_for_sending, send_study
-from dicomnode.settings import REPLAY_TITLE, Destination
+from dicomnode.round_trip import Inbox, read_for_sending
 
 _RENEWED_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID")
 # Twice the longest default wait of a replayed study.
@@ -82,7 +82,7 @@ def _read_baseline(path: Path, pipeline: Pipeline[Any]) -> Any:
         raise NodeError(f"{path} is not readable JSON: {error}") from error
 
 
-def address_towards(node: Destination) -> str:
+def address_towards(node: Peer) -> str:
     """This machine's address as the node sees it, so that the inbox need not listen on all of them."""
     try:
         family, kind, _, _, address = socket.getaddrinfo(node.host, node.port, socket.AF_INET, socket.SOCK_DGRAM)[0]
@@ -97,7 +97,7 @@ def address_towards(node: Destination) -> str:
 class InstalledNode:
     """Gets findings from a running node, by sending it a study under fresh UIDs and reading its SR."""
 
-    node: Destination
+    node: Peer
     inbox: Inbox
     pipeline: Pipeline[Any]
     timeout_s: float

@@ -3,12 +3,13 @@
 import copy
 import hashlib
 import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from pydicom import DataElement, Dataset, config
-from pydicom.uid import UID, MRImageStorage
+from pydicom.uid import UID, ExplicitVRLittleEndian, MRImageStorage
 from pydicom.valuerep import DA, TM, format_number_as_ds
 
 from dicomnode import __version__
@@ -16,6 +17,7 @@ from dicomnode.choice import Choice
 from dicomnode.imaging import values
 from dicomnode.imaging.instance import Instance
 from dicomnode.imaging.stack import Stack
+from dicomnode.outputs import Output
 
 MANUFACTURER = "dicomnode"
 
@@ -39,6 +41,9 @@ _OPTIONAL = (
     "PatientIdentityRemoved",
     "DeidentificationMethod",
     "DeidentificationMethodCodeSequence",
+    "LongitudinalTemporalInformationModified",
+)
+_OF_IMAGES = (
     "LossyImageCompression",
     "LossyImageCompressionRatio",
     "LossyImageCompressionMethod",
@@ -75,37 +80,65 @@ class ResultContext:
     identity: Instance
     """The image whose patient and study the result joins."""
     lineage: Lineage
-    written: dict[str, Dataset] = field(default_factory=dict)
+    outputs: Mapping[str, Output]
+    analysed: bool
+    written: dict[str, Sequence[Dataset]] = field(default_factory=dict)
     """The objects of the encoders that have run, by output name."""
 
     def uid(self, purpose: str) -> UID:
         return derived_uid(self.key, purpose)
 
-    def series_description(self, text: str) -> str:
-        return text if self.lineage.revision == 1 else f"{text} rev {self.lineage.revision}"
-
-    @property
-    def equipment(self) -> dict[str, Any]:
+    def naming(self, output: str, instance_number: int = 1) -> dict[str, Any]:
+        """Where an object belongs and who made it, as the arguments of highdicom's constructors."""
+        own, revision = self.outputs[output], self.lineage.revision
+        description = own.description if self.analysed else f"NOT ANALYSED {own.description}"
         return {
+            "series_instance_uid": self.uid(f"{output} series"),
+            "series_number": own.series_number,
+            "series_description": description if revision == 1 else f"{description} rev {revision}",
+            "sop_instance_uid": self.uid(f"{output} {instance_number}"),
+            "instance_number": instance_number,
             "manufacturer": MANUFACTURER,
             "manufacturer_model_name": MANUFACTURER,
             "software_versions": __version__,
             "device_serial_number": "research",
         }
 
+    def new_object(self, output: str, modality: str, instance_number: int = 1) -> Dataset:
+        """The modules that every object has, for classes that highdicom does not write from scanners' headers."""
+        from highdicom import SOPClass
+
+        return SOPClass(
+            study_instance_uid=self.uid("stands in until `finish`"),
+            sop_class_uid=self.outputs[output].sop_classes[0],
+            modality=modality,
+            transfer_syntax_uid=ExplicitVRLittleEndian,
+            **self.naming(output, instance_number),
+        )
+
     @cached_property
     def identity_dataset(self) -> Dataset:
         return self.identity.read_header()
 
-    def keep_character_set(self, dataset: Dataset) -> None:
-        """Set last, since highdicom refuses some values that scanners write."""
-        if "SpecificCharacterSet" in self.identity_dataset:
+    def finish(self, dataset: Dataset, needs_unicode: bool) -> None:
+        """Joins an object to its patient and study. It comes last, as highdicom refuses values that scanners write."""
+        for element in (one for one in self._patient_and_study if one.keyword not in _OF_IMAGES):
+            dataset.add(element)
+        dataset.add(
+            DataElement("StudyInstanceUID", "UI", self.identity.header.study_uid, validation_mode=config.IGNORE)
+        )
+        if needs_unicode:
+            # A name keeps the bytes that it was read from, unless it is made anew.
+            for element in (one for one in dataset if one.VR == "PN" and one.VM == 1):
+                dataset.add(DataElement(element.tag, "PN", str(element.value), validation_mode=config.IGNORE))
+            dataset.SpecificCharacterSet = "ISO_IR 192"
+        elif "SpecificCharacterSet" in self.identity_dataset:
             dataset.add(self.identity_dataset["SpecificCharacterSet"])
 
     @cached_property
     def _patient_and_study(self) -> Dataset:
         source, repaired = self.identity_dataset, Dataset()
-        for keyword in (*_OPTIONAL, *_TYPE_2):
+        for keyword in (*_OPTIONAL, *_OF_IMAGES, *_TYPE_2):
             if keyword in source:
                 repaired.add(copy.copy(source[keyword]))
             elif keyword in _TYPE_2:
@@ -152,6 +185,15 @@ class ResultContext:
             dataset.SliceThickness = dataset.SpacingBetweenSlices = gap_mm
             datasets.append(dataset)
         return datasets
+
+
+def image_reference(image: Instance) -> Dataset:
+    item, header = Dataset(), image.header
+    item.add(DataElement("ReferencedSOPClassUID", "UI", header.sop_class_uid))
+    item.add(DataElement("ReferencedSOPInstanceUID", "UI", header.sop_instance_uid, validation_mode=config.IGNORE))
+    if header.frame_number and header.sop_class_uid != MRImageStorage:
+        item.ReferencedFrameNumber = header.frame_number
+    return item
 
 
 def _stand_in_uid(frame: Instance) -> UID:

@@ -1,18 +1,18 @@
 """Plays the scanner and the PACS towards a node, for `demo` and `replay --via`."""
 
+import io
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Self, TypeVar
 
-from pydicom import Dataset
-from pynetdicom import evt
+from pydicom import Dataset, dcmread
 
-from dicomnode import network
 from dicomnode.errors import NodeError
 from dicomnode.imaging.parsing import DAMAGE
 from dicomnode.imaging.study import Study
-from dicomnode.settings import Destination
+from dicomnode.network.acceptor import Received
+from dicomnode.network.listener import Door, listen
 
 Found = TypeVar("Found")
 
@@ -20,21 +20,20 @@ Found = TypeVar("Found")
 class Inbox:
     """A storage SCP that keeps what it receives in memory."""
 
-    def __init__(self, title: str, address: tuple[str, int]) -> None:
+    def __init__(self, title: str, address: tuple[str, int], door: Door | None = None) -> None:
         self.received: list[Dataset] = []
         self._arrived = threading.Condition()
-        self._server = network.listen(title, address, self._on_store)
-        self.port = self._server.server_address[1]
+        self._server = listen(title, address, self._on_store, door)
+        self.port = self._server.port
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.ae.shutdown()
+        self._server.close()
 
-    def _on_store(self, event: evt.Event) -> int:
-        dataset = event.dataset
-        dataset.file_meta = event.file_meta
+    def _on_store(self, association: object, received: Received) -> int:
+        dataset = dcmread(io.BytesIO(received.content))
         with self._arrived:
             self.received.append(dataset)
             self._arrived.notify_all()
@@ -56,9 +55,3 @@ def read_for_sending(study: Study) -> list[Dataset]:
         return [instance.read() for instance in study.instances]
     except DAMAGE as error:
         raise NodeError(f"an image of the study is damaged: {error}") from error
-
-
-def send_study(datasets: Sequence[Dataset], node: Destination, calling_title: str) -> None:
-    for outcome, detail in network.store(datasets, node, calling_title):
-        if outcome is not network.Outcome.STORED:
-            raise NodeError(f"cannot send to {node}: {detail}")

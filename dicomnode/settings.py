@@ -6,96 +6,100 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    IPvAnyAddress,
-    IPvAnyNetwork,
-    ValidationError,
-    model_validator,
-)
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic import AfterValidator, Field, IPvAnyAddress, SecretStr, ValidationError, model_validator
+from pydantic_settings import EnvSettingsSource, SettingsError
 
 from dicomnode.errors import UsageError, describe_invalid
+from dicomnode.peers import (
+    REPLAY_TITLE,
+    AnyCase,
+    Caller,
+    Destination,
+    FilePath,
+    OneOrMore,
+    Peer,
+    Seconds,
+    Table,
+    Title,
+    Tls,
+    Waits,
+)
 
-REPLAY_TITLE = "REPLAY"
-
-
-def _check_title(title: str) -> str:
-    if not re.fullmatch(r"[ -\[\]-~]{1,16}", title.strip()):
-        raise ValueError(f"'{title}' is not an AE title, which has 1 to 16 ASCII characters and no backslash")
-    return title.strip()
-
-
-Title = Annotated[str, AfterValidator(_check_title)]
-Seconds = Annotated[float, Field(ge=0, le=86400)]
-
-
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Destination(_Table):
-    ae_title: Title
-    host: str = Field(min_length=1)
-    port: int = Field(ge=1, le=65535)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        if not (match := re.fullmatch(r"(.+)@\[?([^@\s]+?)\]?:(\d+)", value.strip())):
-            raise ValueError(f"'{value}' is not of the form AE@HOST:PORT")
-        return dict(zip(("ae_title", "host", "port"), match.groups(), strict=True))
-
-    def __str__(self) -> str:
-        return f"{self.ae_title}@{self.host}:{self.port}"
-
-
-def parse_destination(text: str, option: str) -> Destination:
-    try:
-        return Destination.model_validate(text)
-    except ValidationError as error:
-        raise UsageError(f"{option}: {describe_invalid(error)}") from error
-
-
-class Waits(_Table):
-    """How long a study must be quiet before its result is sent."""
-
-    insufficient_s: Seconds = 900
-    paused_s: Seconds = 600
-    irregular_s: Seconds = 30
-    complete_s: Seconds = 2
-
-
+DEFAULT_WEB_PORT = 8112
+_LOOPBACK = ipaddress.IPv4Address("127.0.0.1")
 # A replay sends each case whole, so nothing more is on its way.
 _REPLAY_WAITS = {"insufficient_s": 5.0, "irregular_s": 5.0}
 
 
-class Caller(_Table):
-    ae_title: Title
-    address: IPvAnyNetwork | None = None
-    waits: Waits = Waits()
+def _check_description(text: str) -> str:
+    if not re.fullmatch(r"[ -\[\]-~]{1,42}", text):
+        raise ValueError("it has at most 42 ASCII characters, and no backslash")
+    if not re.search(r"(?<![a-z])ai(?![a-z])", text, re.IGNORECASE) or "research" not in text.lower():
+        raise ValueError("it must say 'AI' and 'research'")
+    return text
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="DICOMNODE_", env_nested_delimiter="__", extra="forbid", frozen=True)
+def _check_hash(text: SecretStr) -> SecretStr:
+    if not text.get_secret_value().startswith("$argon2"):
+        raise ValueError("it is not a password hash; make one with `dicomnode password`")
+    return text
 
+
+class SeriesLabel(Table):
+    number: int | None = Field(default=None, ge=1, lt=2**31)
+    description: Annotated[str, AfterValidator(_check_description)] | None = None
+
+
+class Web(Table):
+    enabled: bool = True
+    bind: IPvAnyAddress = _LOOPBACK
+    port: int | None = Field(default=None, ge=0, le=65535)
+    hosts: Annotated[tuple[Annotated[str, AnyCase], ...], OneOrMore] = ()
+    """The names by which browsers reach the page."""
+    tls: Tls | None = None
+    users: dict[
+        Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f\\]{1,64}$")], Annotated[SecretStr, AfterValidator(_check_hash)]
+    ] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        if self.tls and not self.tls.certificate:
+            raise ValueError("tls needs a certificate")
+        if self.enabled and not self.bind.is_loopback and not (self.users and self.tls):
+            raise ValueError(f"to listen on {self.bind}, the page needs [web.users] and [web.tls]")
+        # Such a name means a proxy in front, which opens the page as widely as another address would.
+        if self.enabled and self.hosts and not self.users:
+            raise ValueError("with hosts, the page needs [web.users]")
+        return self
+
+
+class Settings(Table):
     ae_title: Title = "DICOMNODE"
-    bind: IPvAnyAddress = ipaddress.IPv4Address("127.0.0.1")
+    bind: IPvAnyAddress = _LOOPBACK
     port: int = Field(default=11112, ge=0, le=65535)
-    data_dir: Path = Path("dicomnode-data")
-    send_to: tuple[Destination, ...] = ()
-    replay_to: Destination | None = None
+    tls: Tls | None = None
     callers: tuple[Caller, ...] = ()
+    max_associations: int = Field(default=64, ge=1, le=512)
+    idle_timeout_s: Seconds = Field(default=120, gt=0)
     waits: Waits = Waits()
+
+    send_to: Annotated[tuple[Peer, ...], OneOrMore] = ()
+    destinations: tuple[Destination, ...] = ()
+    replay_to: Peer | None = None
+    series: dict[str, SeriesLabel] = Field(default_factory=dict)
+    report_template: FilePath | None = None
+
+    data_dir: FilePath = Path("dicomnode-data")
+    database_url: SecretStr | None = None
+    retention_days: float = Field(default=14, ge=0)
+    min_free_mb: int = Field(default=1024, ge=0)
+    worker_timeout_s: Seconds = Field(default=20, ge=2)
+    web: Web = Field(default_factory=Web)
+
     pipeline: str = "prostate"
-    models: Path | None = None
-    device: Annotated[Literal["auto", "cuda", "cpu"], BeforeValidator(lambda name: str(name).lower())] = "auto"
+    models: FilePath | None = None
+    device: Annotated[Literal["auto", "cuda", "cpu"], AnyCase] = "auto"
+    threads: int | None = Field(default=None, ge=1, le=256)
     analysis: dict[str, Any] = Field(default_factory=dict)
     analysis_timeout_s: Seconds = Field(default=120, gt=0)
 
@@ -106,11 +110,19 @@ class Settings(BaseSettings):
                 f"bind: to listen on {self.bind}, list each allowed sender in the configuration file, "
                 "as a [[callers]] table with its ae_title and address"
             )
-        if self.replay_to and any(
-            (one.host, one.port) == (self.replay_to.host, self.replay_to.port) for one in self.send_to
-        ):
-            raise ValueError("replay_to: it is also in send_to, but results of a replay must never reach the PACS")
+        if self.tls and not self.tls.certificate:
+            raise ValueError("tls: it needs a certificate")
+        places = {(one.address.host, one.address.port) for one in self.all_destinations if one.address}
+        if self.replay_to and (self.replay_to.host, self.replay_to.port) in places:
+            raise ValueError("replay_to: it is also a destination, but results of a replay must never reach the PACS")
+        names = [one.name for one in self.all_destinations] + [str(self.replay_to)]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"destinations: two are named '{repeated[0]}'")
         return self
+
+    @property
+    def all_destinations(self) -> list[Destination]:
+        return [*map(Destination.automatic, dict.fromkeys(self.send_to)), *self.destinations]
 
     def waits_for(self, title: str) -> Waits:
         own = _REPLAY_WAITS if title == REPLAY_TITLE else {}
@@ -120,31 +132,35 @@ class Settings(BaseSettings):
                 waits = waits.model_copy(update=caller.waits.model_dump(exclude_unset=True))
         return waits
 
+    def max_study_age_days(self, title: str) -> int | None:
+        return next((caller.max_study_age_days for caller in self.callers if caller.ae_title == title), None)
+
+    def titles_at(self, address: str) -> set[str]:
+        """The calling titles that are listed for an address."""
+        peer = ipaddress.ip_address(address)
+        peer = getattr(peer, "ipv4_mapped", None) or peer
+        return {caller.ae_title for caller in self.callers if caller.address and peer in caller.address}
+
     def why_refused(self, title: str, address: str) -> str | None:
         if title == REPLAY_TITLE and self.replay_to is None:
             return "no replay_to destination is configured"
-        peer = ipaddress.ip_address(address)
-        peer = getattr(peer, "ipv4_mapped", None) or peer
-        listed = any(caller.ae_title == title and caller.address and peer in caller.address for caller in self.callers)
-        return None if self.bind.is_loopback or listed else "it is not among the [[callers]]"
+        return None if self.bind.is_loopback or title in self.titles_at(address) else "it is not among the [[callers]]"
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
-    """Flags that are None were not given. Relative paths in the file are relative to the file."""
+    """Flags that are None were not given. Relative paths start from the file's folder, except those of flags."""
     try:
         from_file = tomllib.loads(config.read_text(encoding="utf-8-sig")) if config else {}
     except OSError as error:
         raise UsageError(f"cannot read {config}: {error.strerror}") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{config} is not valid TOML in UTF-8: {error}") from error
-    for key in ("data_dir", "models"):
-        if config and isinstance(from_file.get(key), str):
-            from_file[key] = config.parent / Path(from_file[key]).expanduser()
-    if isinstance(from_file.get("send_to"), str):
-        from_file["send_to"] = [from_file["send_to"]]
+    given = {name: one.absolute() if isinstance(one, Path) else one for name, one in flags.items() if one is not None}
+    environment = EnvSettingsSource(Settings, env_prefix="DICOMNODE_", env_nested_delimiter="__")  # type: ignore[arg-type]
     try:
-        given = merged(from_file, EnvSettingsSource(Settings)())
-        return Settings(**given | {name: value for name, value in flags.items() if value is not None})
+        return Settings.model_validate(
+            merged(merged(from_file, environment()), given), context={"folder": config.parent if config else ""}
+        )
     except SettingsError as error:
         raise UsageError(f"bad setting in the environment: {error}; lists and tables are written as JSON") from error
     except ValidationError as error:

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,7 @@ from dicomnode.cli.options import Device, Exit, Models, say, warn
 from dicomnode.errors import NodeError, UsageError
 
 if TYPE_CHECKING:
-    from dicomnode.node.data_folder import DataFolder
+    from dicomnode.settings import Settings
 
 _TIMEOUT_S = 300
 
@@ -25,23 +26,27 @@ def demo(
     device: Device = None,
 ) -> None:
     """Start a node on loopback, send it a study over DICOM, then receive and show the results."""
+    from dicomnode.child import WarmChild
     from dicomnode.imaging.files import read_studies
-    from dicomnode.node.data_folder import DataFolder
+    from dicomnode.network.sender import send_study
     from dicomnode.node.service import running_node
+    from dicomnode.peers import Peer, Waits
     from dicomnode.pipeline import Status, load_pipeline
-    from dicomnode.round_trip import Inbox, read_for_sending, send_study
-    from dicomnode.settings import Destination, Waits, load_settings
+    from dicomnode.round_trip import Inbox, read_for_sending
+    from dicomnode.settings import Settings, Web, load_settings
 
     with tempfile.TemporaryDirectory(prefix="dicomnode-demo-") as scratch, Inbox("DEMO_PACS", ("127.0.0.1", 0)) as pacs:
-        # Every address is set here, so that a configured node's environment cannot send the demo to a real PACS.
-        settings = load_settings(
-            models=models,
-            device=device,
-            bind="127.0.0.1",
+        # Only the analysis is taken from the environment, so that it cannot send the demo to a real PACS or database.
+        analysis = load_settings(models=models, device=device)
+        settings = Settings(
+            **{key: getattr(analysis, key) for key in ("pipeline", "models", "device", "analysis")},
             port=0,
-            data_dir=scratch,
-            send_to=[f"DEMO_PACS@127.0.0.1:{pacs.port}"],
-        ).model_copy(update={"waits": Waits(insufficient_s=2, irregular_s=2), "callers": ()})
+            data_dir=Path(scratch),
+            send_to=(Peer(ae_title="DEMO_PACS", host="127.0.0.1", port=pacs.port),),
+            waits=Waits(insufficient_s=2, irregular_s=2),
+            min_free_mb=0,
+            web=Web(enabled=False),
+        )
         pipeline = load_pipeline(settings.pipeline, settings.analysis)
         if study:
             contents = read_studies(study).with_studies()
@@ -52,20 +57,22 @@ def demo(
         else:
             say("The study is a drawn phantom, so its findings say nothing about accuracy.")
             datasets = pipeline.demo_study()
-        with running_node(settings) as node:
+        with WarmChild.for_node(settings) as child, running_node(settings, child) as node:
             say(f"Sending {len(datasets)} images by C-STORE to the node on port {node.port}")
-            send_study(
-                datasets, Destination(ae_title=settings.ae_title, host="127.0.0.1", port=node.port), "DEMO_SCANNER"
-            )
+            send_study(datasets, Peer(ae_title=settings.ae_title, host="127.0.0.1", port=node.port), "DEMO_SCANNER")
             sent_at = time.monotonic()
-            outcome = _wait_for_outcome(DataFolder(Path(scratch)))
+            outcome = _wait_for_outcome(settings)
             seconds = time.monotonic() - sent_at
 
-    for dataset in pacs.received:
-        say(f"Received {dataset.SOPClassUID.name}: {dataset.SeriesDescription}")
-        if out:
-            out.mkdir(parents=True, exist_ok=True)
-            dataset.save_as(out / f"{dataset.Modality.lower()}.dcm", enforce_file_format=True)
+    for (kind, description), count in Counter(
+        (one.SOPClassUID.name, one.SeriesDescription) for one in pacs.received
+    ).items():
+        say(f"Received {kind}: {description}" + (f", {count} images" if count > 1 else ""))
+    for dataset in pacs.received if out else ():
+        assert out is not None
+        out.mkdir(parents=True, exist_ok=True)
+        name = f"{dataset.Modality.lower()}-{dataset.get('SeriesNumber', 0)}-{dataset.get('InstanceNumber', 1):03d}.dcm"
+        dataset.save_as(out / name, enforce_file_format=True)
     findings = next(filter(None, map(pipeline.read_report, pacs.received)), None)
     if findings is None:
         say(f"Nothing was sent. The study is recorded as {outcome['state'].replace('_', ' ')}: {outcome['reason']}")
@@ -79,14 +86,16 @@ def demo(
         raise typer.Exit(Exit.NOT_ANALYSED)
 
 
-def _wait_for_outcome(folder: "DataFolder") -> dict[str, Any]:
+def _wait_for_outcome(settings: "Settings") -> dict[str, Any]:
+    from dicomnode.node import database
     from dicomnode.node.index import StudyState
     from dicomnode.node.status import read_status
 
     deadline = time.monotonic() + _TIMEOUT_S
     while time.monotonic() < deadline:
         time.sleep(0.1)
-        found = read_status(folder, limit=1)
+        with database.existing(settings) as engine:
+            found = read_status(engine, limit=1)
         if found["studies"] and found["studies"][0]["state"] != StudyState.WAITING and not found["pending_deliveries"]:
             return dict(found["studies"][0])
     raise NodeError(f"the node gave no result within {_TIMEOUT_S} s")

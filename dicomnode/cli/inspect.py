@@ -7,9 +7,9 @@ from dicomnode.cli.options import Config, Exit, Models, StudyPath, say, show_tab
 
 def inspect(study: StudyPath, config: Config = None, models: Models = None) -> None:
     """List every series of a study, its role, and why it was or was not chosen."""
+    from dicomnode.errors import MIXED_PATIENTS
     from dicomnode.imaging.files import read_studies
     from dicomnode.pipeline import load_pipeline
-    from dicomnode.processing import MIXED_PATIENTS
     from dicomnode.settings import load_settings
 
     settings = load_settings(config, models=models)
@@ -20,17 +20,9 @@ def inspect(study: StudyPath, config: Config = None, models: Models = None) -> N
     for one in contents.studies:
         usable = one.limited_to(pipeline.sop_classes)
         choice = pipeline.choose(usable)
-        rows = []
-        for series in one.series:
-            header, verdict = series.header, choice.verdicts.get(series.header.series_uid)
-            judged = (
-                (verdict.role, "yes" if verdict.chosen else "no", verdict.reason)
-                if verdict
-                else ("other", "no", "not an image")
-            )
-            rows.append((header.series_number, len(series.instances), header.series_description, *judged))
+        rows = [(row | {"chosen": "yes" if row["chosen"] else "no"}).values() for row in choice.table(one)]
         say(f"Study {one.uid}")
-        show_table(("Series", "Images", "Description", "Role", "Chosen", "Why"), rows)
+        show_table(("Series", "Images", "Description", "Role", "Chosen", "Why"), [list(row) for row in rows])
         mixed = usable.patient_count > 1
         say(
             f"Refused: {MIXED_PATIENTS}"

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dicomnode import __version__
-from dicomnode.cli import demo, inspect, replay, run, serve, status
+from dicomnode.cli import demo, doctor, inspect, operate, pull, replay, run, serve, status
 from dicomnode.cli.options import Exit, say, warn
 from dicomnode.errors import NodeError, UsageError
 from dicomnode.logs import configure_logging
@@ -21,7 +21,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (serve.serve, run.run, inspect.inspect, demo.demo, replay.replay, status.status):
+_ON_STUDIES = (serve.serve, run.run, inspect.inspect, demo.demo, replay.replay)
+_ON_A_NODE = (status.status, operate.retry, operate.withdraw, operate.confirm, operate.audit, pull.pull, serve.worker)
+for command in (*_ON_STUDIES, *_ON_A_NODE, doctor.doctor, doctor.password):
     app.command()(command)
 for plugin in entry_points(group="dicomnode.commands"):
     app.command(plugin.name)(plugin.load())

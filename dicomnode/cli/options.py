@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum, StrEnum
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 from rich.console import Console
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 Item = TypeVar("Item")
 
@@ -63,9 +66,13 @@ def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
     (stdout if stdout.is_terminal else Console(markup=False, highlight=False, emoji=False, width=1000)).print(table)
 
 
-def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
-    from rich.progress import Progress
+def progress_bar(hidden: bool = False) -> "Progress":
+    from rich.progress import MofNCompleteColumn, Progress
 
-    hidden = len(items) < 2 or not stderr.is_terminal
-    with Progress(console=stderr, transient=True, disable=hidden, redirect_stdout=stdout.is_terminal) as progress:
+    columns, hidden = (*Progress.get_default_columns(), MofNCompleteColumn()), hidden or not stderr.is_terminal
+    return Progress(*columns, console=stderr, transient=True, disable=hidden, redirect_stdout=stdout.is_terminal)
+
+
+def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
+    with progress_bar(hidden=len(items) < 2) as progress:
         yield from progress.track(items, description=description)

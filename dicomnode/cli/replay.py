@@ -36,11 +36,12 @@ def replay(
 
     Each change is printed with its size and its tolerance. docs/replay.md lists the tolerances.
     """
+    from dicomnode.peers import REPLAY_TITLE, parse_peer
     from dicomnode.pipeline import load_pipeline
     from dicomnode.processing import Processor
     from dicomnode.replay import CaseResult, InstalledNode, address_towards, find_cases, replay_case, write_junit
     from dicomnode.round_trip import Inbox
-    from dicomnode.settings import REPLAY_TITLE, load_settings, parse_destination
+    from dicomnode.settings import load_settings
 
     if (via is None) != (listen is None):
         raise UsageError("--via and --listen go together")
@@ -50,7 +51,7 @@ def replay(
     find: Callable[[Study], BaseFindings]
     with ExitStack() as stack:
         if via and listen:
-            node = parse_destination(via, "--via")
+            node = parse_peer(via, "--via")
             inbox = stack.enter_context(Inbox(REPLAY_TITLE, (address_towards(node), listen)))
             find = InstalledNode(node, inbox, pipeline, timeout).find
         else:

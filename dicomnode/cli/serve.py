@@ -1,16 +1,27 @@
-"""`dicomnode serve`."""
+"""`dicomnode serve` and `dicomnode worker`."""
 
 import logging
 import os
 import signal
-from typing import Annotated
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dicomnode.cli.options import Config, DataDir, Device, Exit, Models
 from dicomnode.logs import configure_logging
 
+if TYPE_CHECKING:
+    from dicomnode.node.service import Running
+    from dicomnode.settings import Settings
+
 log = logging.getLogger(__name__)
+
+DatabaseUrl = Annotated[
+    str | None, typer.Option(help="A PostgreSQL URL. One with a password belongs in DICOMNODE_DATABASE_URL.")
+]
 
 
 def serve(
@@ -21,9 +32,11 @@ def serve(
         str | None,
         typer.Option(help="The address to listen on. Off loopback, senders must be listed.", show_default="127.0.0.1"),
     ] = None,
+    web_port: Annotated[int | None, typer.Option(help="The port of the web page.", show_default="8112")] = None,
     data_dir: DataDir = None,
+    database_url: DatabaseUrl = None,
     send_to: Annotated[
-        list[str] | None, typer.Option(metavar="AE@HOST:PORT", help="Where results go. Repeatable.")
+        list[str] | None, typer.Option(metavar="AE@HOST:PORT", help="Where results go, without review. Repeatable.")
     ] = None,
     replay_to: Annotated[
         str | None,
@@ -33,32 +46,67 @@ def serve(
     device: Device = None,
 ) -> None:
     """Run the node: receive studies by C-STORE, analyse them, and send the results on."""
+    from dicomnode.child import WarmChild
     from dicomnode.settings import load_settings
 
     flags = {"port": port, "ae_title": ae_title, "bind": bind, "data_dir": data_dir, "replay_to": replay_to}
-    settings = load_settings(config, **flags, send_to=send_to or None, models=models, device=device)
+    web = None if web_port is None else {"port": web_port}
+    settings = load_settings(
+        config, **flags, web=web, database_url=database_url, send_to=send_to or None, models=models, device=device
+    )
+    # The child loads the models while this process loads the rest.
+    with _as_service(), WarmChild.for_node(settings) as child:
+        from dicomnode.node.service import running_node
+
+        with running_node(settings, child) as node:
+            _introduce(settings, node)
+            node.stop.wait()
+
+
+def worker(
+    config: Config = None,
+    data_dir: DataDir = None,
+    database_url: DatabaseUrl = None,
+    models: Models = None,
+    device: Device = None,
+) -> None:
+    """Take analyses from a node that uses PostgreSQL. It needs the node's settings and its data folder."""
+    from dicomnode.child import WarmChild
+    from dicomnode.settings import load_settings
+
+    settings = load_settings(config, data_dir=data_dir, database_url=database_url, models=models, device=device)
+    with _as_service(), WarmChild.for_node(settings) as child:
+        from dicomnode.node.service import running_worker
+
+        with running_worker(settings, child) as running:
+            running.stop.wait()
+
+
+@contextmanager
+def _as_service() -> Iterator[None]:
     configure_logging(logging.INFO)
     os.umask(0o077)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-
-    from dicomnode.node.service import running_node
-
     try:
-        with running_node(settings) as node:
-            log.info(
-                "Listening as %s on %s port %d. For research, not diagnosis.",
-                settings.ae_title,
-                settings.bind,
-                node.port,
-            )
-            if settings.bind.is_loopback:
-                log.info("Only this machine can connect. To open the node, set bind and [[callers]] in --config.")
-            if settings.send_to:
-                log.info("Results go to %s", ", ".join(map(str, settings.send_to)))
-            else:
-                log.warning("No --send-to is set, so results are only kept in %s", settings.data_dir / "results")
-            node.stop.wait()
+        yield
+        code = int(Exit.FAULT)
     except KeyboardInterrupt:
         log.info("Stopped")
-    else:
-        raise typer.Exit(Exit.FAULT)
+        code = 0
+    sys.stderr.flush()
+    # Everything is closed. A thread that still waits on a silent peer would hold up the exit for a minute.
+    os._exit(code)
+
+
+def _introduce(settings: "Settings", node: "Running") -> None:
+    if settings.bind.is_loopback:
+        log.info("Only this machine can connect. To open the node, set bind and [[callers]] in --config.")
+    for name, release in node.destinations.items():
+        log.info("Destination %s: %s", name, release)
+    if not node.destinations:
+        log.warning("No --send-to or [[destinations]] is set, so results are only kept in %s", settings.data_dir)
+    if node.web_address:
+        log.info("The web page is at %s", node.web_address)
+    elif "held" in node.destinations.values():
+        log.warning("Without the web page, nobody can release what is held for review")
+    log.info("Listening as %s on %s port %d. For research, not diagnosis.", settings.ae_title, settings.bind, node.port)

@@ -1,6 +1,7 @@
 """`dicomnode status`."""
 
 import json
+from itertools import groupby
 from typing import Annotated, Any
 
 import typer
@@ -12,20 +13,27 @@ def status(
     config: Config = None,
     data_dir: DataDir = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many of the latest studies to list.")] = 20,
+    search: Annotated[str, typer.Option(help="Part of an accession number, Patient ID or name.")] = "",
+    problems: Annotated[bool, typer.Option("--problems", help="Only studies that need attention.")] = False,
     as_json: AsJson = False,
     models: Models = None,
 ) -> None:
     """Show the node's studies, their outcomes and their deliveries. The node may be running."""
-    from dicomnode.node.data_folder import DataFolder
-    from dicomnode.node.status import read_status
+    from dicomnode.node import database
+    from dicomnode.node.status import Shown, read_status
     from dicomnode.settings import load_settings
 
-    found = read_status(DataFolder(load_settings(config, data_dir=data_dir, models=models).data_dir), limit)
+    with database.existing(load_settings(config, data_dir=data_dir, models=models)) as engine:
+        found = read_status(engine, limit, Shown.PROBLEMS if problems else Shown.ALL, search)
     if as_json:
         print(json.dumps(found, indent=2))
         return
     counts = ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in found["counts"].items())
-    say(f"Studies: {counts or 'none'}. Objects waiting for delivery: {found['pending_deliveries']}.")
+    say(
+        f"Studies: {counts or 'none'}. Held for review: {found['held_studies']}. "
+        f"Deliveries pending: {found['pending_deliveries']}."
+        + (f" Workers: {', '.join(found['workers'])}." if found["workers"] else "")
+    )
     rows = [
         (
             one["id"],
@@ -35,7 +43,10 @@ def status(
             one["study_uid"],
             one["images"],
             one["state"].replace("_", " ") + (f": {one['reason']}" if one["reason"] else ""),
-            "; ".join(map(_delivery, one["deliveries"])),
+            "; ".join(
+                f"{', '.join(each['output'] for each in alike)} {text}"
+                for text, alike in groupby(one["deliveries"], _fate)
+            ),
         )
         for one in found["studies"]
     ]
@@ -43,6 +54,6 @@ def status(
         show_table(("No.", "Last image", "From", "Accession", "Study UID", "Images", "State", "Deliveries"), rows)
 
 
-def _delivery(delivery: dict[str, Any]) -> str:
+def _fate(delivery: dict[str, Any]) -> str:
     trouble = f" ({delivery['detail']}; {delivery['attempts']} tries)" if delivery["detail"] else ""
-    return f"{delivery['output']} to {delivery['destination']} {delivery['state']}{trouble}"
+    return f"to {delivery['destination']} {delivery['state']}{trouble}"

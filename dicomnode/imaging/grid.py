@@ -49,6 +49,14 @@ class Grid:
     def to_index(self, points_lps_mm: ArrayLike) -> Floats:
         return np.asarray((np.asarray(points_lps_mm) - self.origin_lps_mm) @ np.linalg.inv(self.steps_lps_mm))
 
+    def along(self, direction: ArrayLike) -> Floats:
+        """Each voxel's coordinate in one direction."""
+        slices, rows, columns = np.indices(self.shape, sparse=True)
+        steps = self.steps_lps_mm @ np.asarray(direction)
+        return np.asarray(
+            self.origin_lps_mm @ np.asarray(direction) + slices * steps[0] + rows * steps[1] + columns * steps[2]
+        )
+
     def cropped(self, box: Box) -> "Grid":
         slices, rows, columns = (axis.stop - axis.start for axis in box)
         return Grid((slices, rows, columns), self.to_lps([axis.start for axis in box]), self.steps_lps_mm)

@@ -9,6 +9,7 @@ from pydicom import Dataset
 from dicomnode.imaging import values
 from dicomnode.imaging.b_value import read_b_value, read_signal_scale
 from dicomnode.imaging.frames import flattened_frames
+from dicomnode.imaging.limits import MAX_UID_LENGTH
 
 _FARTHEST_MM, _FINEST_MM = 1e5, 1e-3
 _CLINICAL_TEXTS = (
@@ -57,6 +58,7 @@ class Header:
     frame_of_reference_uid: str
     patient: Patient
     accession_number: str = field(repr=False)
+    study_date: str = field(repr=False)
     patient_sex: str
     body_part: str
     study_description: str = field(repr=False)
@@ -66,6 +68,7 @@ class Header:
     """Why the study was asked for, and the history."""
     coil: str
     series_number: int
+    instance_number: int | None = field(repr=False)
     series_started: str
     """Date and time as written, which sort as text."""
     image_type: tuple[str, ...]
@@ -83,6 +86,11 @@ class Header:
     frames: tuple["Header", ...] = ()
     """Of an object that holds several slices."""
 
+    @property
+    def image_number(self) -> int | None:
+        """As a viewer shows it."""
+        return self.frame_number or self.instance_number
+
 
 def read_header(dataset: Dataset) -> Header:
     """Raises ValueError for an object without the UIDs that place it in a study."""
@@ -92,6 +100,8 @@ def read_header(dataset: Dataset) -> Header:
     }
     if missing := [keyword for keyword, uid in uids.items() if not uid]:
         raise ValueError(f"it has no {missing[0]}")
+    if max(map(len, uids.values())) > MAX_UID_LENGTH:
+        raise ValueError(f"it has a UID of more than {MAX_UID_LENGTH} characters")
     header = Header(
         sop_class_uid=uids["SOPClassUID"],
         sop_instance_uid=uids["SOPInstanceUID"],
@@ -100,6 +110,7 @@ def read_header(dataset: Dataset) -> Header:
         frame_of_reference_uid=values.text(dataset, "FrameOfReferenceUID"),
         patient=Patient(*(values.text(dataset, key) for key in ("PatientID", "PatientName", "PatientBirthDate"))),
         accession_number=values.text(dataset, "AccessionNumber"),
+        study_date=values.text(dataset, "StudyDate"),
         patient_sex=values.text(dataset, "PatientSex").upper(),
         body_part=values.text(dataset, "BodyPartExamined").upper(),
         study_description=values.text(dataset, "StudyDescription"),
@@ -108,6 +119,7 @@ def read_header(dataset: Dataset) -> Header:
         clinical_text=" | ".join(filter(None, (values.text(dataset, keyword) for keyword in _CLINICAL_TEXTS))),
         coil=values.text(dataset, "ReceiveCoilName"),
         series_number=int(values.number(dataset, "SeriesNumber") or 0),
+        instance_number=None if (number := values.number(dataset, "InstanceNumber")) is None else int(number),
         series_started=values.text(dataset, "SeriesDate") + values.text(dataset, "SeriesTime"),
         **_read_image(dataset),
     )
@@ -167,5 +179,8 @@ def content_digest(dataset: Dataset, header: Header) -> str:
     copied_to_results = [values.text(dataset, key) for key in ("AccessionNumber", "StudyID", "StudyDate")]
     patient = header.patient
     digest = hashlib.sha256(repr((header, patient.id, patient.name, patient.birth_date, copied_to_results)).encode())
-    digest.update(dataset.get("PixelData") or b"")
-    return digest.hexdigest()
+    return f"{digest.hexdigest()[:32]}-{hashlib.sha256(dataset.get('PixelData') or b'').hexdigest()[:32]}"
+
+
+def pixel_part(digest: str) -> str:
+    return digest.partition("-")[2]

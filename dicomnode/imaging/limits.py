@@ -2,6 +2,7 @@
 
 MAX_OBJECT_BYTES = 512 << 20
 """Of one object, after any unpacking."""
+MAX_UID_LENGTH = 256
 MAX_FRAMES = 20_000
 MAX_IMAGES_A_STUDY = 50_000
 MAX_VOXELS = 1 << 26

@@ -6,9 +6,9 @@ import zipfile
 import zlib
 from typing import IO
 
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.errors import BytesLengthException, InvalidDicomError
-from pydicom.filereader import read_dataset, read_preamble
+from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from dicomnode.imaging.limits import MAX_OBJECT_BYTES, OBJECT_TOO_LARGE
@@ -31,19 +31,32 @@ DAMAGE = (
     zlib.error,
 )
 
+_STUDY_UID, _PIXEL_DATA_FROM = 0x0020000D, 0x7FE00008
 _CHUNK_BYTES = 1 << 14
 _META_WITHIN_BYTES = 1 << 14
 
 
 def parse(file: IO[bytes], header_only: bool = False) -> Dataset:
+    return _parse_until(file, _PIXEL_DATA_FROM if header_only else None)
+
+
+def read_study_uid(file: IO[bytes]) -> str:
+    """Reads no further than it has to."""
+    if not (uid := str(_parse_until(file, _STUDY_UID + 1).get("StudyInstanceUID") or "").replace("\0", "").strip()):
+        raise ValueError("it has no StudyInstanceUID")
+    return uid
+
+
+def _parse_until(file: IO[bytes], first_unread_tag: int | None) -> Dataset:
     start = file.read(_META_WITHIN_BYTES)
     if start[128:132] == b"DICM" and file.seek(0, io.SEEK_END) > MAX_OBJECT_BYTES:
         raise ValueError(OBJECT_TOO_LARGE)
     if DeflatedExplicitVRLittleEndian.encode() in start:
         _check_inflated_size(file)
     file.seek(0)
+    stop_when = None if first_unread_tag is None else lambda tag, vr, length: int.__ge__(tag, first_unread_tag)
     try:
-        return dcmread(file, stop_before_pixels=header_only)
+        return read_partial(file, stop_when)  # type: ignore[arg-type]
     except RecursionError as error:
         raise ValueError("its sequences are nested too deeply") from error
 

@@ -101,7 +101,7 @@ class Stack:
         except DAMAGE as error:
             raise UnusableImagesError(f"an image of series {self.header.series_number} is damaged") from error
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Of the slices' content. Slices too damaged to read count by their UIDs."""
         headers = {one.header.sop_instance_uid: one.header for one in self.instances}
@@ -114,6 +114,10 @@ class Stack:
 
     def read_volumes(self) -> list[Volume]:
         """One for each repeat, in the scanner's units, rescaled image by image."""
+        return self._volumes
+
+    @cached_property
+    def _volumes(self) -> list[Volume]:
         name = f"series {self.header.series_number}"
         if self.fault:
             raise UnusableImagesError(f"{name} is unusable: {self.fault}")

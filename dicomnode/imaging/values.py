@@ -28,7 +28,7 @@ def sequence(dataset: Dataset, keyword: str) -> list[Dataset]:
 
 
 def text(dataset: Dataset, keyword: str) -> str:
-    return "\\".join(str(item) for item in _items(dataset, keyword)).strip()
+    return "\\".join(str(item) for item in _items(dataset, keyword)).replace("\0", "").strip()
 
 
 def codes(dataset: Dataset, keyword: str) -> tuple[str, ...]:

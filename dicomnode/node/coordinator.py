@@ -1,64 +1,79 @@
-"""The one thread that writes arrivals to the index and moves studies on."""
+"""The one thread that writes arrivals to the index, moves studies on, and deletes what has expired."""
 
 import logging
 import queue
-from collections.abc import Callable
 
 import sqlalchemy as sa
 
+from dicomnode.errors import INTERNAL_FAULT, where_it_failed
+from dicomnode.node import retention
+from dicomnode.node.arrivals import Event
 from dicomnode.node.assembler import Assembler
-from dicomnode.node.intake import Event
+from dicomnode.node.context import NodeContext
+from dicomnode.node.intake import Intake
 from dicomnode.node.lifecycle import Lifecycle
-from dicomnode.processing import INTERNAL_FAULT, where_it_failed
 
 _RETRY_S = 2.0
+_SWEEP_S = 10.0
 
 log = logging.getLogger(__name__)
 
 
 class Coordinator:
-    def __init__(self, assembler: Assembler, lifecycle: Lifecycle, clock: Callable[[], float]) -> None:
-        self._assembler, self._lifecycle, self._clock = assembler, lifecycle, clock
+    def __init__(self, node: NodeContext) -> None:
+        self._node, self._lifecycle = node, Lifecycle(node)
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._unindexed: list[Event] = []
         self._failed_at: float | None = None
-
-    def report(self, event: Event) -> None:
-        """Called from any thread."""
-        self._events.put(event)
+        self._swept_at = self.worked_at = node.clock()
+        self.assembler, self.intake = Assembler(node), Intake(node, self._events.put)
 
     def tick(self) -> None:
-        if self._failed_at is not None and self._clock() - self._failed_at < _RETRY_S:
+        now = self._node.clock()
+        self.intake.close_ended()
+        if self._failed_at is not None and now - self._failed_at < _RETRY_S:
             return
         try:
             if self._failed_at is not None:
-                self._assembler.reload()
+                self.assembler.reload()
                 self._failed_at = None
             self._index_arrivals()
             self._advance_studies()
-        except sa.exc.OperationalError as error:
-            log.error("Cannot write to the database, and will try again: %s", error.orig)
-            self._failed_at = self._clock()
+            if now - self._swept_at >= _SWEEP_S:
+                open_ids = {study.id for study in self.assembler.open.values()}
+                if not retention.sweep(self._node, open_ids, self.intake.open_files):
+                    self._swept_at = now
+            self.worked_at = now
+        except (sa.exc.OperationalError, sa.exc.IntegrityError, OSError) as error:
+            why = str(getattr(error, "orig", error)).splitlines()[0]
+            log.error("Cannot write to the database or the data folder, and will try again: %s", why)
+            self._failed_at = self._swept_at = now
 
     def _index_arrivals(self) -> None:
         self._unindexed += [self._events.get() for _ in range(self._events.qsize())]
         if self._unindexed:
-            self._assembler.absorb(self._unindexed)
+            self.assembler.absorb(self._unindexed)
             self._unindexed = []
 
     def _advance_studies(self) -> None:
-        for key in list(self._assembler.open):
-            # An image that came in the meantime may restart this study's wait.
-            now = self._clock()
-            self._index_arrivals()
-            study = self._assembler.open[key]
+        busy = None
+        for key, study in list(self.assembler.open.items()):
             try:
-                finished = self._lifecycle.advance(study, now)
-            except sa.exc.OperationalError:
+                if not self._lifecycle.is_due(study, self._node.clock()):
+                    continue
+                busy = self._lifecycle.being_analysed() if busy is None else busy
+                if study.id in busy:
+                    continue
+                # An image that came in the meantime may restart this study's wait.
+                now = self._node.clock()
+                self._index_arrivals()
+                is_due = self.assembler.open.get(key) is study and self._lifecycle.is_due(study, now)
+                finished = is_due and self._lifecycle.advance(study, now)
+            except sa.exc.DatabaseError:
                 raise
             except Exception as error:  # noqa: BLE001 - headers that trip the pipeline must not stop other studies
                 log.error("Study %d: %s", study.id, where_it_failed(error))
                 self._lifecycle.fail(study, f"{INTERNAL_FAULT} ({type(error).__name__})")
                 finished = True
             if finished:
-                del self._assembler.open[key]
+                self.assembler.open.pop(key, None)

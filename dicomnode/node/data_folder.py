@@ -10,6 +10,7 @@ from dicomnode.errors import NodeError
 from dicomnode.node.durable import sync_folder, write_files
 
 FORMAT_VERSION = 1
+_VERSION_FILE = "format-version"
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,35 @@ class DataFolder:
     def database(self) -> Path:
         return self.root / "index.sqlite"
 
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
     def result(self, result_id: int) -> Path:
-        return self.root / "results" / str(result_id)
+        return self.results / str(result_id)
+
+    def require_existing(self) -> None:
+        if not self._has_format():
+            raise NodeError(f"no node has run on {self.root}; give its data folder with --data-dir or --config")
+
+    def is_claimed(self) -> bool:
+        try:
+            with (self.root / "lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (BlockingIOError, FileNotFoundError) as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def _has_format(self) -> bool:
+        path = self.root / _VERSION_FILE
+        found = path.read_text().strip() if path.exists() else ""
+        if found not in ("", str(FORMAT_VERSION)):
+            raise NodeError(f"{self.root} has format version {found}; this release reads version {FORMAT_VERSION}")
+        return bool(found)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Creates the folder if need be, and keeps a second node out of it."""
-        version_file = self.root / "format-version"
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = (self.root / "lock").open("w")
@@ -41,12 +64,11 @@ class DataFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError as error:
                 raise NodeError(f"another node is running on the data folder {self.root}") from error
-            found = version_file.read_text().strip() if version_file.exists() else ""
-            if found not in ("", str(FORMAT_VERSION)):
-                raise NodeError(f"{self.root} has format version {found}; this release reads version {FORMAT_VERSION}")
-            for folder in (self.spool, self.root / "results"):
+            found = self._has_format()
+            self.root.chmod(0o700)
+            for folder in (self.spool, self.results):
                 folder.mkdir(mode=0o700, exist_ok=True)
             if not found:
-                write_files(self.root, {version_file.name: f"{FORMAT_VERSION}\n".encode()})
+                write_files(self.root, {_VERSION_FILE: f"{FORMAT_VERSION}\n".encode()})
             sync_folder(self.root)
             yield

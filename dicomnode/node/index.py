@@ -1,56 +1,111 @@
-"""The database of studies, results and deliveries. Pixels and patient names stay out of it."""
+"""The tables of studies, results and deliveries, and the audit record."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
-from dicomnode.errors import NodeError
+Row = sa.Row[*tuple[Any, ...]]
 
 
 class StudyState(StrEnum):
+    REQUESTED = "requested"
+    """By `pull`, with no image yet."""
     WAITING = "waiting"
     ANALYSED = "analysed"
     NOT_ANALYSED = "not_analysed"
     IGNORED = "ignored"
     MIXED_PATIENTS = "mixed_patients"
+    PATIENT_CHANGED = "patient_changed"
+    WITHDRAWN = "withdrawn"
     FAILED = "failed"
+
+
+class Withdrawal(StrEnum):
+    PERSON = "person"
+    """It stands until someone retries the study."""
+    REJECTION_NOTE = "rejection_note"
+    """New images lift it too."""
 
 
 class ResultState(StrEnum):
     QUEUED = "queued"
     READY = "ready"
-    RELEASED = "released"
+    PUBLISHED = "published"
+    """The latest of these is the study's current result."""
+    WITHDRAWN = "withdrawn"
     DISCARDED = "discarded"
     FAILED = "failed"
 
 
 class DeliveryState(StrEnum):
+    HELD = "held"
     PENDING = "pending"
     DELIVERED = "delivered"
     REFUSED = "refused"
     CANCELLED = "cancelled"
 
 
+OUTSTANDING = (DeliveryState.HELD, DeliveryState.PENDING)
+
 metadata = sa.MetaData()
+_BIG_ID = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+
+
+def _text(name: str, **options: Any) -> sa.Column[str]:
+    return sa.Column(name, sa.Text, nullable=False, default="", **options)
+
+
+def _flag(name: str) -> sa.Column[bool]:
+    return sa.Column(name, sa.Boolean, nullable=False, default=False)
+
+
+def _count(name: str) -> sa.Column[int]:
+    return sa.Column(name, sa.Integer, nullable=False, default=0)
+
 
 studies = sa.Table(
     "studies",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("uid", sa.Text, nullable=False),
+    _text("uid"),
     # A replay is a study of its own even under a real study's UID, so its results cannot reach the PACS.
-    sa.Column("replay", sa.Boolean, nullable=False),
-    sa.Column("accession_number", sa.Text, nullable=False),
-    sa.Column("caller", sa.Text, nullable=False),
-    sa.Column("state", sa.Text, nullable=False, index=True),
+    _flag("replay"),
+    _text("accession_number", index=True),
+    _text("patient_id"),
+    _text("patient_name"),
+    # The three above in one letter case.
+    _text("search"),
+    # The first that arrived, or the one that the administrator confirmed. Results under another are not sent.
+    sa.Column("confirmed_patient_id", sa.Text),
+    _text("caller"),
+    _text("state", index=True),
     sa.Column("reason", sa.Text),
-    sa.Column("image_count", sa.Integer, nullable=False),
+    sa.Column("withdrawn_by", sa.Text),
+    _text("fingerprint"),
+    _count("image_count"),
     sa.Column("last_arrival_at", sa.Double, nullable=False, index=True),
-    sa.Column("paused", sa.Boolean, nullable=False),
-    sa.Column("irregular", sa.Boolean, nullable=False),
+    sa.Column("closed_at", sa.Double),
+    # From its last image to its outcome.
+    sa.Column("settled_s", sa.Double),
+    _flag("paused"),
+    _flag("irregular"),
+    # Whether its images and results are still on disk.
+    _flag("kept"),
+    # Images that arrive until then come from `pull`.
+    sa.Column("pulled_until", sa.Double),
+    _flag("pull_unfinished"),
+    # Its results are routed only if a person asks.
+    _flag("silent"),
     sa.UniqueConstraint("uid", "replay", name="uq_studies_uid"),
+    sa.Index("ix_studies_kept", "kept", "closed_at"),
+)
+choices = sa.Table(
+    "choices",
+    metadata,
+    sa.Column("study_id", sa.ForeignKey("studies.id"), primary_key=True),
+    # The rows of `inspect`.
+    sa.Column("series", sa.JSON, nullable=False),
 )
 spool_files = sa.Table(
     "spool_files",
@@ -61,70 +116,70 @@ spool_files = sa.Table(
 instances = sa.Table(
     "instances",
     metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("id", _BIG_ID, primary_key=True, autoincrement=False),
     sa.Column("study_id", sa.ForeignKey("studies.id"), nullable=False, index=True),
-    sa.Column("digest", sa.Text, nullable=False),
-    sa.Column("spool_file", sa.Text, nullable=False),
+    _text("spool_file", index=True),
     sa.Column("spool_offset", sa.BigInteger, nullable=False),
     sa.Column("size", sa.BigInteger, nullable=False),
+    _text("digest"),
+    # A repeat, or replaced, superseded or rejected. It is listed so that retention finds it.
+    _flag("excluded"),
+    # As JSON, to spare reading it again. Only the release that wrote it trusts it.
+    _text("header"),
+    _text("read_by"),
+)
+rejections = sa.Table(
+    "rejections",
+    metadata,
+    sa.Column("study_id", sa.ForeignKey("studies.id"), primary_key=True),
+    sa.Column("sop_instance_uid", sa.Text, primary_key=True),
 )
 results = sa.Table(
     "results",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("study_id", sa.ForeignKey("studies.id"), nullable=False, index=True),
-    sa.Column("fingerprint", sa.Text, nullable=False),
-    sa.Column("last_instance_id", sa.Integer, nullable=False),
-    sa.Column("revision", sa.Integer, nullable=False),
+    _text("state", index=True),
+    _text("fingerprint"),
+    sa.Column("instance_ids", sa.JSON, nullable=False),
+    _count("revision"),
     sa.Column("replaces_id", sa.ForeignKey("results.id")),
-    sa.Column("state", sa.Text, nullable=False),
-    sa.Column("status", sa.Text),
-    sa.Column("reason", sa.Text),
-    # By output name: SOP class, series and SOP instance UID.
-    sa.Column("objects", sa.JSON),
+    # The result whose analysis it takes over, with other clinical values or decisions.
+    sa.Column("amends_id", sa.ForeignKey("results.id")),
+    sa.Column("clinical", sa.JSON, nullable=False),
+    sa.Column("requested_by", sa.Text),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("ready_at", sa.Double),
+    # As in its folder. It outlives the folder.
+    sa.Column("manifest", sa.JSON),
+    sa.Column("fault", sa.Text),
+    _flag("routed"),
 )
 deliveries = sa.Table(
     "deliveries",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("result_id", sa.ForeignKey("results.id"), nullable=False, index=True),
-    sa.Column("destination", sa.Text, nullable=False),
-    sa.Column("output", sa.Text, nullable=False),
-    sa.Column("state", sa.Text, nullable=False, index=True),
-    sa.Column("attempts", sa.Integer, nullable=False),
-    sa.Column("detail", sa.Text, nullable=False),
+    _text("destination"),
+    _text("output"),
+    _text("state"),
+    # How many of the output's objects have arrived.
+    _count("sent"),
+    _count("attempts"),
+    _text("detail"),
+    # Of the one job that may send it. Any other does nothing.
+    _text("token"),
+    sa.Column("changed_at", sa.Double, nullable=False),
+    sa.Index("ix_deliveries_state", "state", "destination"),
 )
-
-
-def database_url(database: Path) -> str:
-    return sa.URL.create("sqlite", database=str(database.resolve())).render_as_string()
-
-
-def connect(database: Path) -> sa.Engine:
-    # Parameters stay out of error messages, which reach the log.
-    engine = sa.create_engine(database_url(database), connect_args={"timeout": 30}, hide_parameters=True)
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        # A write takes the lock at once. Upgrading to it after a read would fail instead of waiting.
-        connection.isolation_level = "IMMEDIATE"
-        connection.execute("PRAGMA journal_mode=WAL")
-        connection.execute("PRAGMA foreign_keys=ON")
-
-    return engine
-
-
-def migrate(engine: sa.Engine) -> None:
-    from alembic import command, config, util
-
-    settings = config.Config()
-    settings.set_main_option("script_location", "dicomnode.node:migrations")
-    try:
-        with engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")  # The driver would commit each CREATE TABLE by itself.
-            settings.attributes["connection"] = connection
-            command.upgrade(settings, "head")
-    except util.CommandError as error:
-        raise NodeError(f"{engine.url.database} was written by a newer release: {error}") from error
-    except sa.exc.DatabaseError as error:
-        raise NodeError(f"cannot open the database {engine.url.database}: {error.orig}") from error
+audit = sa.Table(
+    "audit",
+    metadata,
+    sa.Column("id", _BIG_ID, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("study_id", sa.ForeignKey("studies.id"), index=True),
+    _text("event"),
+    _text("actor"),
+    sa.Column("facts", sa.JSON, nullable=False),
+)
+workers = sa.Table("workers", metadata, sa.Column("id", sa.Text, primary_key=True), _count("beat"))

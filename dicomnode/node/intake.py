@@ -1,21 +1,20 @@
 """Takes objects from the network to the disk. No database write lies on this path."""
 
-import io
 import logging
+import shutil
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pynetdicom import evt
 from pynetdicom.association import Association
 
-from dicomnode.imaging.header import Header, content_digest, read_header
-from dicomnode.imaging.parsing import DAMAGE, parse
-from dicomnode.imaging.values import text
-from dicomnode.node.spool import SpoolEntry, SpoolWriter
-from dicomnode.result_context import MANUFACTURER
-from dicomnode.settings import Settings
+from dicomnode.imaging.parsing import DAMAGE
+from dicomnode.network.acceptor import Received
+from dicomnode.node import metrics
+from dicomnode.node.arrivals import AssociationEnded, Event, Sender, read_arrival
+from dicomnode.node.context import NodeContext
+from dicomnode.node.spool import SpoolWriter
 
 # PS3.4 B.2.3
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
@@ -23,41 +22,27 @@ SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Arrival:
-    association: object
-    caller: str
-    at: float
-    header: Header
-    digest: str
-    entry: SpoolEntry | None
-    """None for an object that was dropped, as the pipeline has no use for its class."""
-
-
-@dataclass(frozen=True)
-class AssociationEnded:
-    association: object
-    released: bool
-
-
-Event = Arrival | AssociationEnded
+@dataclass
+class _Incoming:
+    sender: Sender
+    writer: SpoolWriter | None = None
+    warned: bool = False
 
 
 class Intake:
-    def __init__(
-        self,
-        settings: Settings,
-        spool: Path,
-        sop_classes: frozenset[str],
-        clock: Callable[[], float],
-        report: Callable[[Event], None],
-    ) -> None:
-        self._settings, self._spool, self._sop_classes = settings, spool, sop_classes
-        self._clock, self._report = clock, report
-        self._writers: dict[Association, SpoolWriter] = {}
+    def __init__(self, node: NodeContext, report: Callable[[Event], None]) -> None:
+        self._node, self._settings, self._spool, self._report = node, node.settings, node.folder.spool, report
+        self._incoming: dict[Association, _Incoming] = {}
         self._lock = threading.Lock()
 
-    def admit(self, association: Association) -> bool:
+    def admits_address(self, address: str) -> bool:
+        known = self._settings.bind.is_loopback or bool(self._settings.titles_at(address))
+        if not known:
+            log.warning("Refused a connection from %s: the address is not among the [[callers]]", address)
+            metrics.REFUSED_ASSOCIATIONS.inc()
+        return known
+
+    def admits(self, association: Association) -> bool:
         request = association.requestor.primitive
         assert request is not None
         title, address = request.calling_ae_title, association.requestor.address
@@ -66,42 +51,58 @@ class Intake:
             why = f"it called {request.called_ae_title!a}"
         if why:
             log.warning("Refused %a at %s: %s", title, address, why)
+            metrics.REFUSED_ASSOCIATIONS.inc()
         return not why
 
-    def on_store(self, event: evt.Event) -> int:
-        return self.receive(event.assoc, event.assoc.requestor.ae_title, event.encoded_dataset())
+    def on_store(self, association: Association, received: Received) -> int:
+        if (incoming := self._incoming.get(association)) is None:
+            incoming = _Incoming(Sender(association.requestor.ae_title, association.requestor.address))
+            with self._lock:
+                self._incoming[association] = incoming
+        status = self._take(incoming, received.content)
+        metrics.OBJECTS.labels(f"{status:04X}").inc()
+        return status
 
-    def receive(self, association: Association, caller: str, content: bytes) -> int:
+    def _take(self, incoming: _Incoming, content: bytes) -> int:
         try:
-            dataset = parse(io.BytesIO(content))
-            header = read_header(dataset)
-            digest = content_digest(dataset, header)
+            arrival = read_arrival(incoming.sender, self._node.clock(), content)
         except DAMAGE as error:
-            log.warning("Refused an unreadable object from %a (%s)", caller, type(error).__name__)
+            log.warning("Refused an unreadable object from %a (%s)", incoming.sender.title, type(error).__name__)
             return CANNOT_UNDERSTAND
-        if text(dataset, "Manufacturer") == MANUFACTURER:
-            return SUCCESS  # One of our own results, routed back.
-        at, entry = self._clock(), None
-        if header.sop_class_uid in self._sop_classes:
+        if arrival is None:
+            return SUCCESS
+        is_image = arrival.header.sop_class_uid in self._node.pipeline.sop_classes
+        if is_image or arrival.rejects is not None:
             try:
-                entry = self._writer(association, caller).append(content, at)
+                # What is left is for results, the database and rejection notes.
+                if is_image and not has_room(self._node, len(content)):
+                    raise OSError(0, f"less than min_free_mb, {self._settings.min_free_mb} MB, is free")
+                incoming.writer = incoming.writer or SpoolWriter(
+                    self._spool, incoming.sender.title, incoming.sender.address
+                )
+                arrival = arrival.spooled_as(incoming.writer.append(content, arrival.at))
             except OSError as error:
-                log.error("Cannot write to the spool: %s", error.strerror)
+                if not incoming.warned:
+                    log.error("Cannot write to the spool: %s", error.strerror)
+                incoming.warned = True
                 return OUT_OF_RESOURCES
-        self._report(Arrival(association, caller, at, header, digest, entry))
+        self._report(arrival)
         return SUCCESS
 
-    def _writer(self, association: Association, caller: str) -> SpoolWriter:
-        if association not in self._writers:
-            writer = SpoolWriter(self._spool, caller)
-            with self._lock:
-                self._writers[association] = writer
-        return self._writers[association]
+    def open_files(self) -> set[Path]:
+        with self._lock:
+            return {one.writer.path for one in self._incoming.values() if one.writer}
 
     def close_ended(self) -> None:
-        """An association's thread ends however the association does, and nothing can be stored after that."""
+        """An association's threads end however the association does, and nothing can be stored after that."""
         with self._lock:
-            ended = {one: self._writers.pop(one) for one in list(self._writers) if not one.is_alive()}
-        for association, writer in ended.items():
-            writer.close()
-            self._report(AssociationEnded(association, association.is_released))
+            over = [one for one in self._incoming if not one.is_alive() and not one.dul.is_alive()]
+            ended = {one: self._incoming.pop(one) for one in over}
+        for association, incoming in ended.items():
+            if incoming.writer:
+                incoming.writer.close()
+            self._report(AssociationEnded(incoming.sender, association.is_released))
+
+
+def has_room(node: NodeContext, for_bytes: int = 0) -> bool:
+    return shutil.disk_usage(node.settings.data_dir).free - for_bytes >= node.settings.min_free_mb << 20

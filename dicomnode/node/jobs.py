@@ -3,41 +3,85 @@
 import logging
 import threading
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 
-from dicomnode.errors import NodeError
-from dicomnode.node.index import database_url
-from dicomnode.node.work import Work, backoff_s
-from dicomnode.processing import where_it_failed
+from dicomnode.errors import NodeError, where_it_failed
+from dicomnode.node.context import Priority
 
 # Not the release number: DBOS would strand the pending jobs of another version.
 _APPLICATION_VERSION = "1"
 _NAME = "dicomnode"
 _ANALYSES, _DELIVERIES = "analyses", "deliveries"
 _POLL_S = 0.05
-_PRIORITY = 10
 _RETRY_S = 5
+_KEEP_FINISHED = timedelta(minutes=10)
 # A kill of the whole node says nothing against the job that was running.
 _MAX_RECOVERIES = 1_000_000
+_SERIALIZER = DBOSPortableJSONSerializer()
 
 log = logging.getLogger(__name__)
 
 
-class Jobs:
-    def __init__(self, work: Work) -> None:
-        self._work = work
-        self._stopping = threading.Event()
+class Queue:
+    """Any process may enqueue."""
 
-    def start(self) -> None:
+    def __init__(self, engine: sa.Engine) -> None:
+        self._client = DBOSClient(
+            system_database_engine=engine, serializer=_SERIALIZER, application_name=_NAME, lazy=True
+        )
+
+    def enqueue_analysis(self, connection: sa.Connection, result_id: int, priority: Priority) -> None:
+        self._client.enqueue_in_transaction(connection, _options("analyse", _ANALYSES, result_id, priority), result_id)
+
+    def enqueue_delivery(
+        self,
+        connection: sa.Connection,
+        result_id: int,
+        destination: str,
+        token: str,
+        delay_s: float,
+        priority: Priority,
+    ) -> None:
+        options = _options("deliver", _DELIVERIES, token, priority)
+        options["queue_partition_key"] = destination
+        if delay_s:
+            options["delay_seconds"] = delay_s
+        self._client.enqueue_in_transaction(connection, options, result_id, destination, token)
+
+
+def _options(workflow: str, queue: str, identity: object, priority: Priority) -> EnqueueOptions:
+    return {
+        "workflow_name": workflow,
+        "queue_name": queue,
+        "workflow_id": f"{workflow}-{identity}",
+        "app_version": _APPLICATION_VERSION,
+        "priority": int(priority),
+    }
+
+
+class Runner:
+    """Takes jobs from the queues. One with the id of a runner that was killed takes over its jobs."""
+
+    def __init__(self, runner_id: str) -> None:
+        self.id = runner_id
+        self._stopping = threading.Event()
+        self._running: set[str | None] = set()
+        self._suspects: set[str] = set()
+
+    def start(
+        self, url: sa.URL, analysis: Callable[[int], None], delivery: Callable[[int, str, str], None] | None
+    ) -> None:
         @DBOS.step(name="analyse_step")
         def analyse_step(result_id: int) -> None:
-            self._persist(lambda: self._work.analyse(result_id))
+            self._persist(lambda: analysis(result_id))
 
         @DBOS.step(name="deliver_step")
-        def deliver_step(result_id: int, destination: str, attempt: int) -> None:
-            self._persist(lambda: self._work.deliver(self, result_id, destination, attempt))
+        def deliver_step(result_id: int, destination: str, token: str) -> None:
+            assert delivery is not None
+            self._persist(lambda: delivery(result_id, destination, token))
 
         @DBOS.workflow(name="analyse", max_recovery_attempts=_MAX_RECOVERIES)
         def analyse(result_id: int) -> None:
@@ -45,62 +89,66 @@ class Jobs:
 
         # One attempt. It enqueues the next with a delay, so a dead destination holds no thread.
         @DBOS.workflow(name="deliver", max_recovery_attempts=_MAX_RECOVERIES)
-        def deliver(result_id: int, destination: str, attempt: int) -> None:
-            deliver_step(result_id, destination, attempt)
+        def deliver(result_id: int, destination: str, token: str) -> None:
+            deliver_step(result_id, destination, token)
 
-        serializer = DBOSPortableJSONSerializer()
-        self._client = DBOSClient(
-            system_database_engine=self._work.engine, serializer=serializer, application_name=_NAME, lazy=True
-        )
         DBOS(
             config={
                 "name": _NAME,
-                "system_database_url": database_url(self._work.folder.database),
+                "system_database_url": url.render_as_string(hide_password=False),
+                "sys_db_pool_size": 8,
                 "application_version": _APPLICATION_VERSION,
-                "serializer": serializer,
-                "log_level": "ERROR",
+                "executor_id": self.id,
+                "serializer": _SERIALIZER,
+                "log_level": "CRITICAL",
             }
         )
+        DBOS.listen_queues([_ANALYSES, _DELIVERIES] if delivery else [_ANALYSES])
         DBOS.launch()
         DBOS.register_queue(_ANALYSES, worker_concurrency=1, polling_interval_sec=_POLL_S)
         DBOS.register_queue(_DELIVERIES, partition_concurrency=1, polling_interval_sec=_POLL_S)
-        # A restart often follows a repair, so waiting deliveries are tried at once.
-        for delayed in DBOS.list_workflows(status="DELAYED", load_input=False, load_output=False):
-            DBOS.set_workflow_delay(delayed.workflow_id, delay_seconds=0)
 
     def stop(self) -> None:
         self._stopping.set()
         DBOS.destroy(destroy_registry=True)
 
-    def enqueue_analysis(self, connection: sa.Connection, result_id: int) -> None:
-        self._client.enqueue_in_transaction(connection, _options("analyse", _ANALYSES, result_id), result_id)
+    def busy_runners(self) -> set[str]:
+        pending = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
+        return {job.executor_id for job in pending if job.executor_id} - {self.id}
 
-    def enqueue_delivery(self, connection: sa.Connection, result_id: int, destination: str, attempt: int) -> None:
-        options = _options("deliver", _DELIVERIES, result_id, destination, attempt)
-        options["queue_partition_key"] = destination
-        if delay_s := backoff_s(attempt):
-            options["delay_seconds"] = delay_s
-        self._client.enqueue_in_transaction(connection, options, result_id, destination, attempt)
+    def take_back(self, runner_id: str) -> None:
+        DBOS.recover_workflows([runner_id])
+
+    def revive_stuck(self) -> None:
+        """When DBOS cannot write, as on a full disk, it leaves a job pending with nobody at work on it."""
+        pending = DBOS.list_workflows(status="PENDING", executor_id=self.id, load_input=False, load_output=False)
+        idle = {job.workflow_id: job for job in pending if job.workflow_id not in self._running}
+        for job in (idle[name] for name in idle.keys() & self._suspects):
+            DBOS.resume_workflow(
+                job.workflow_id, queue_name=job.queue_name, queue_partition_key=job.queue_partition_key
+            )
+        self._suspects = idle.keys() - self._suspects
+
+    def prune(self) -> None:
+        before = (datetime.now(UTC) - _KEEP_FINISHED).isoformat()
+        done = DBOS.list_workflows(
+            status="SUCCESS", completed_before=before, limit=500, load_input=False, load_output=False
+        )
+        if done:
+            DBOS.delete_workflows([job.workflow_id for job in done])
 
     def _persist(self, job: Callable[[], None]) -> None:
         """A full disk or a missing model is no reason to give a job up. At shutdown it is left pending."""
-        while True:
-            try:
-                return job()
-            except Exception as error:  # noqa: BLE001 - DBOS would store the text, and never run the job again
-                if not self._stopping.is_set():
-                    why = error if isinstance(error, NodeError | OSError) else where_it_failed(error)
-                    log.error("A job failed, and will be tried again: %s", why)
-            if self._stopping.wait(_RETRY_S):
-                raise SystemExit
-
-
-def _options(workflow: str, queue: str, *identity: object) -> EnqueueOptions:
-    """The id makes a second enqueue of the same job do nothing."""
-    return {
-        "workflow_name": workflow,
-        "queue_name": queue,
-        "workflow_id": "-".join(map(str, (workflow, *identity))),
-        "app_version": _APPLICATION_VERSION,
-        "priority": _PRIORITY,
-    }
+        self._running.add(name := DBOS.workflow_id)
+        try:
+            while True:
+                try:
+                    return job()
+                except Exception as error:  # noqa: BLE001 - DBOS would store the text, and never run the job again
+                    if not self._stopping.is_set():
+                        why = error if isinstance(error, NodeError | OSError) else where_it_failed(error)
+                        log.error("A job failed, and will be tried again: %s", why)
+                if self._stopping.wait(_RETRY_S):
+                    raise SystemExit
+        finally:
+            self._running.discard(name)

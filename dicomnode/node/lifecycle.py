@@ -1,149 +1,139 @@
 """The life of a study: analysis starts early, and its result is held until the study has been quiet."""
 
-import logging
-from collections.abc import Callable
-from typing import Any, Protocol
+import re
+from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from dicomnode.choice import Choice, Rating
+from dicomnode.choice import Rating
+from dicomnode.errors import MIXED_PATIENTS
 from dicomnode.imaging.limits import MAX_IMAGES_A_STUDY, TOO_MANY_IMAGES
-from dicomnode.imaging.study import Study
-from dicomnode.node.index import DeliveryState, ResultState, StudyState, deliveries, instances, results, studies
+from dicomnode.node import metrics, records, release
+from dicomnode.node.assembler import exclude
+from dicomnode.node.context import NodeContext
+from dicomnode.node.index import ResultState, Row, StudyState, choices, results, studies
 from dicomnode.node.open_study import Assessment, OpenStudy
 from dicomnode.pipeline import Status
-from dicomnode.processing import MIXED_PATIENTS
-from dicomnode.settings import Settings
 
-# The first slices of a series are gap-free too, so analysis waits until the choice has stood still this long.
+# The first slices of a series are gap-free too, so while more may come, analysis waits for the choice to stand still.
 SETTLE_S = 0.25
+# Choosing would slow intake down, so it waits for a lull, but not for ever.
+_LULL_S, _LONGEST_UNASSESSED_S = 0.1, 3.0
 
-log = logging.getLogger(__name__)
-
-
-class JobQueue(Protocol):
-    """Jobs are enqueued in the caller's transaction, so a row and its job exist together or not at all."""
-
-    def enqueue_analysis(self, connection: sa.Connection, result_id: int) -> None: ...
-
-    def enqueue_delivery(self, connection: sa.Connection, result_id: int, destination: str, attempt: int) -> None: ...
+Outcome = tuple[StudyState, str | None]
 
 
 class Lifecycle:
-    def __init__(
-        self, settings: Settings, engine: sa.Engine, choose: Callable[[Study], Choice], jobs: JobQueue
-    ) -> None:
-        self._settings, self._engine, self._choose, self._jobs = settings, engine, choose, jobs
+    def __init__(self, node: NodeContext) -> None:
+        self._node = node
 
-    def advance(self, study: OpenStudy, now: float) -> bool:
-        """Takes the step that is due, if any. Returns whether the study has reached an outcome."""
-        if study.image_count > MAX_IMAGES_A_STUDY:
+    def being_analysed(self) -> set[int]:
+        with self._node.engine.connect() as connection:
+            queued = sa.select(results.c.study_id).where(results.c.state == ResultState.QUEUED)
+            return set(connection.execute(queued).scalars())
+
+    def is_due(self, study: OpenStudy, now: float) -> bool:
+        """Assesses the study if its images have changed, and says whether `advance` has anything to decide."""
+        pattern = study.pattern
+        if len(study.images) > MAX_IMAGES_A_STUDY:
             # It stays open until its sender is done, or each further image would load it again.
-            if now - study.pattern.last_at < self._settings.waits_for(study.caller).irregular_s:
-                return False
-            self.fail(study, TOO_MANY_IMAGES)
-            return True
-        if study.changed and now - study.assessed_at >= SETTLE_S:
-            study.assess(self._choose, now)
-            self._record_wait(study)
+            return now - pattern.last_at >= self._node.settings.waits_for(study.caller).irregular_s
+        if study.assessed_at == float("-inf"):
+            study.assessed_at = now
+        lull = now - pattern.last_at >= _LULL_S or not pattern.unsettled
+        if study.changed and (lull or now - study.assessed_at >= _LONGEST_UNASSESSED_S):
+            self._assess(study, now)
         seen = study.assessment
         if seen is None or study.changed:
             return False
-        wait_s = study.pattern.wait_s(seen.rating, self._settings.waits_for(study.caller))
-        quiet = now - study.pattern.last_at >= wait_s
-        if not quiet and not (seen.analysable and now - seen.since >= SETTLE_S and study.enqueued != seen.fingerprint):
-            return False
-        with self._engine.begin() as connection:
-            return self._step(connection, study, seen, quiet)
+        settled = not pattern.unsettled or now - seen.since >= SETTLE_S
+        return self._is_quiet(study, seen, now) or (seen.analysable and settled and study.enqueued != seen.fingerprint)
+
+    def advance(self, study: OpenStudy, now: float) -> bool:
+        """Takes the step that is due. Returns whether the study has reached an outcome."""
+        with self._node.engine.begin() as connection:
+            row, seen = records.lock_study(connection, study.id), study.assessment
+            if row.withdrawn_by:
+                outcome: Outcome | None = StudyState.WITHDRAWN, row.reason
+            elif seen is None or len(study.images) > MAX_IMAGES_A_STUDY:
+                outcome = StudyState.FAILED, TOO_MANY_IMAGES
+            else:
+                outcome = self._step(connection, row, study, seen, self._is_quiet(study, seen, now))
+            if outcome:
+                records.update(connection, studies, row.id, settled_s=max(now - study.pattern.last_at, 0))
+                release.close(self._node, connection, row, *outcome)
+        return outcome is not None
 
     def fail(self, study: OpenStudy, reason: str) -> None:
-        with self._engine.begin() as connection:
-            _close(connection, study, StudyState.FAILED, reason)
+        with self._node.engine.begin() as connection:
+            release.close(self._node, connection, records.lock_study(connection, study.id), StudyState.FAILED, reason)
 
-    def _record_wait(self, study: OpenStudy) -> None:
-        seen = study.assessment
+    def _is_quiet(self, study: OpenStudy, seen: Assessment, now: float) -> bool:
+        return now - study.pattern.last_at >= study.pattern.wait_s(
+            seen.rating, self._node.settings.waits_for(study.caller)
+        )
+
+    def _assess(self, study: OpenStudy, now: float) -> None:
+        superseded, seen = study.assess(self._node.pipeline.choose, now), study.assessment
         assert seen is not None
-        with self._engine.begin() as connection:
-            reason = MIXED_PATIENTS if seen.mixed_patients else seen.reason
-            connection.execute(sa.update(studies).where(studies.c.id == study.id).values(reason=reason))
-            if seen.mixed_patients:
-                _cancel_deliveries(connection, study, MIXED_PATIENTS)
+        with self._node.engine.begin() as connection:
+            row = records.lock_study(connection, study.id)
+            if superseded:
+                exclude(connection, (image.row_id for image in superseded))
+            reason = row.reason if row.withdrawn_by else MIXED_PATIENTS if seen.mixed_patients else seen.reason
+            records.update(
+                connection, studies, row.id, reason=reason, fingerprint=seen.fingerprint, image_count=len(study.images)
+            )
+            connection.execute(sa.delete(choices).where(choices.c.study_id == row.id))
+            connection.execute(sa.insert(choices), {"study_id": row.id, "series": seen.series})
 
-    def _step(self, connection: sa.Connection, study: OpenStudy, seen: Assessment, quiet: bool) -> bool:
+    def _step(
+        self, connection: sa.Connection, row: Row, study: OpenStudy, seen: Assessment, quiet: bool
+    ) -> Outcome | None:
         if seen.mixed_patients:
-            return _close(connection, study, StudyState.MIXED_PATIENTS, MIXED_PATIENTS)
-        history = connection.execute(
-            sa.select(results).where(results.c.study_id == study.id).order_by(results.c.id)
-        ).all()
-        sent = next((row for row in reversed(history) if row.state == ResultState.RELEASED), None)
-        was_analysed = sent is not None and sent.status == Status.ANALYSED
-        if sent and (sent.fingerprint == seen.fingerprint or (was_analysed and not seen.analysable)):
-            study.enqueued = seen.fingerprint
-            return quiet and _close(connection, study, StudyState(sent.status), sent.reason)
-        if seen.rating is Rating.NOT_MINE:
-            return _close(connection, study, StudyState.IGNORED, seen.reason)
-
-        latest = history[-1] if history else None
+            return StudyState.MIXED_PATIENTS, MIXED_PATIENTS
+        history = records.results_of(connection, row.id)
+        current, latest = records.current_of(history), history[0] if history else None
         if latest and latest.state == ResultState.QUEUED:
-            return False
-        if not latest or latest.state == ResultState.DISCARDED or latest.fingerprint != seen.fingerprint:
-            self._start_analysis(connection, study, seen, sent)
-            return False
+            return None
         study.enqueued = seen.fingerprint
+        stands = (
+            current
+            and current.manifest["status"] == Status.ANALYSED
+            and current.manifest["patient_id"] == seen.patient_id
+        )
+        if current and (current.fingerprint == seen.fingerprint or (stands and not seen.analysable)):
+            if quiet:
+                release.route_if_due(self._node, connection, row, current)
+            return release.outcome_of(row, current) if quiet else None
+        if ignored := seen.reason if seen.rating is Rating.NOT_MINE else self._too_old(row, seen, current):
+            return (StudyState.IGNORED, ignored) if quiet else None
+
+        made = latest and latest.state in (ResultState.READY, ResultState.FAILED) and not latest.requested_by
+        if not latest or not made or latest.fingerprint != seen.fingerprint:
+            release.order_result(self._node, connection, row, release.carried_over(history, seen.patient_id))
+            return None
         if not quiet:
-            return False
+            return None
         if latest.state == ResultState.FAILED:
             # Discarded, so that sending the study again tries again.
-            _set_result_state(connection, latest.id, ResultState.DISCARDED)
-            return _close(connection, study, StudyState.FAILED, latest.reason)
-        if was_analysed and latest.status != Status.ANALYSED:
-            reason = f"the earlier result stands; later images were not analysed: {latest.reason}"
-            return _close(connection, study, StudyState.ANALYSED, reason)
-        self._release(connection, study, latest)
-        return _close(connection, study, StudyState(latest.status), latest.reason)
+            records.update(connection, results, latest.id, state=ResultState.DISCARDED)
+            return StudyState.FAILED, latest.fault
+        if current and stands and latest.manifest["status"] != Status.ANALYSED:
+            state, reason = release.outcome_of(row, current)
+            return (
+                state,
+                reason or f"the earlier result stands; later images were not analysed: {latest.manifest['reason']}",
+            )
+        release.publish(self._node, connection, row, latest)
+        metrics.TIME_TO_RESULT.observe(self._node.clock() - row.last_arrival_at)
+        return release.outcome_of(row, latest)
 
-    def _start_analysis(self, connection: sa.Connection, study: OpenStudy, seen: Assessment, sent: Any) -> None:
-        own = results.c.study_id == study.id
-        connection.execute(
-            sa.update(results).where(own, results.c.state == ResultState.READY).values(state=ResultState.DISCARDED)
-        )
-        last_instance = sa.select(sa.func.max(instances.c.id)).where(instances.c.study_id == study.id)
-        insert = sa.insert(results).values(
-            study_id=study.id,
-            fingerprint=seen.fingerprint,
-            last_instance_id=last_instance.scalar_subquery(),
-            revision=sent.revision + 1 if sent else 1,
-            replaces_id=sent.id if sent else None,
-            state=ResultState.QUEUED,
-        )
-        self._jobs.enqueue_analysis(connection, connection.execute(insert.returning(results.c.id)).scalar_one())
-        study.enqueued = seen.fingerprint
-
-    def _release(self, connection: sa.Connection, study: OpenStudy, result: Any) -> None:
-        _cancel_deliveries(connection, study, "a newer result replaces it")
-        _set_result_state(connection, result.id, ResultState.RELEASED)
-        destinations = [self._settings.replay_to] if study.replay else self._settings.send_to
-        for destination in dict.fromkeys(str(one) for one in destinations if one):
-            for output in result.objects:
-                row = {"result_id": result.id, "destination": destination, "output": output}
-                connection.execute(
-                    sa.insert(deliveries).values(**row, state=DeliveryState.PENDING, attempts=0, detail="")
-                )
-            self._jobs.enqueue_delivery(connection, result.id, destination, attempt=1)
-
-
-def _set_result_state(connection: sa.Connection, result_id: int, state: ResultState) -> None:
-    connection.execute(sa.update(results).where(results.c.id == result_id).values(state=state))
-
-
-def _cancel_deliveries(connection: sa.Connection, study: OpenStudy, why: str) -> None:
-    own = deliveries.c.result_id.in_(sa.select(results.c.id).where(results.c.study_id == study.id))
-    pending = sa.update(deliveries).where(own, deliveries.c.state == DeliveryState.PENDING)
-    connection.execute(pending.values(state=DeliveryState.CANCELLED, detail=why))
-
-
-def _close(connection: sa.Connection, study: OpenStudy, state: StudyState, reason: str | None) -> bool:
-    outcome = {"state": state, "reason": reason, "paused": False, "irregular": False}
-    connection.execute(sa.update(studies).where(studies.c.id == study.id).values(outcome))
-    log.info("Study %d: %s%s", study.id, state.replace("_", " "), f" ({reason})" if reason else "")
-    return True
+    def _too_old(self, row: Row, seen: Assessment, current: Row | None) -> str | None:
+        """A study that was asked for, that has a result to correct, or that states no date, is never too old."""
+        days, date = self._node.settings.max_study_age_days(row.caller), re.sub(r"\D", "", seen.study_date)
+        if days is None or len(date) != 8 or current or row.pulled_until is not None:
+            return None
+        today = datetime.fromtimestamp(self._node.clock(), UTC).astimezone()
+        oldest = f"{today - timedelta(days=min(days, 36_500)):%Y%m%d}"
+        return f"it is older than this caller's max_study_age_days, {days}" if date < oldest else None

@@ -3,27 +3,32 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
-
-import sqlalchemy as sa
+from typing import Any, NamedTuple
 
 from dicomnode.choice import Choice, Rating
+from dicomnode.imaging.header import pixel_part
 from dicomnode.imaging.instance import Instance
-from dicomnode.imaging.parsing import DAMAGE
 from dicomnode.imaging.study import Study
-from dicomnode.node import index
-from dicomnode.node.spool import SpoolEntry
 from dicomnode.node.waits import ArrivalPattern
+
+
+class Image(NamedTuple):
+    row_id: int
+    instance: Instance
+    digest: str
 
 
 @dataclass(frozen=True)
 class Assessment:
     rating: Rating
     reason: str | None
-    mixed_patients: bool
     fingerprint: str
     """Changes exactly when a result would."""
     since: float
+    mixed_patients: bool = False
+    patient_id: str | None = None
+    study_date: str = ""
+    series: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def analysable(self) -> bool:
@@ -33,58 +38,59 @@ class Assessment:
 @dataclass
 class OpenStudy:
     id: int
-    replay: bool
     caller: str
     pattern: ArrivalPattern
+    rejected: set[str] = field(default_factory=set)
+    images: dict[str, Image] = field(default_factory=dict)
+    """By SOP Instance UID, in order of arrival."""
     assessment: Assessment | None = None
     assessed_at: float = float("-inf")
     enqueued: str | None = None
     """The fingerprint that is known to have a result, or a job for one."""
     changed: bool = True
     """Since the last assessment."""
-    _instances: list[Instance] = field(default_factory=list)
-    _digests: dict[str, str] = field(default_factory=dict)
 
-    @property
-    def image_count(self) -> int:
-        return len(self._digests)
+    def is_new(self, sop_instance_uid: str, digest: str) -> bool:
+        known = self.images.get(sop_instance_uid)
+        return sop_instance_uid not in self.rejected and (known is None or known.digest != digest)
 
-    def digest_of(self, sop_instance_uid: str) -> str | None:
-        return self._digests.get(sop_instance_uid)
+    def add(self, image: Image) -> Image | None:
+        """Returns the image that it replaces."""
+        uid = image.instance.header.sop_instance_uid
+        replaced = self.images.pop(uid, None)
+        self.images[uid], self.changed = image, True
+        return replaced
 
-    def add(self, instance: Instance, digest: str) -> None:
-        self._instances.append(instance)
-        self._digests[instance.header.sop_instance_uid] = digest
-        self.changed = True
-
-    def load(self, connection: sa.Connection, spool: Path) -> None:
-        for entry, digest in spooled(connection, spool, self.id):
-            try:
-                self.add(Instance.from_opener(entry.open), digest)
-            except DAMAGE:
-                continue  # Lost from the disk. It shows as a gap in its series, and a resend repairs it.
-
-    def assess(self, choose: Callable[[Study], Choice], now: float) -> None:
+    def assess(self, choose: Callable[[Study], Choice], now: float) -> list[Image]:
+        """Returns the images that a corrected resend has superseded, which it no longer holds."""
         self.changed, self.assessed_at = False, now
-        if not self._instances:
-            self.assessment = Assessment(Rating.NOT_MINE, "its images are no longer in the spool", False, "", now)
-            return
-        study = Study.of(self._instances)
+        if not self.images:
+            self.assessment = Assessment(Rating.NOT_MINE, "none of its images is left", "", now)
+            return []
+        study = self._study()
+        superseded = self._superseded() if study.patient_count > 1 else []
+        for image in superseded:
+            del self.images[image.instance.header.sop_instance_uid]
+        study = self._study() if superseded else study
         choice = choose(study)
-        inputs = [self._digests[instance.header.sop_instance_uid] for instance in choice.instances]
-        identity = study.instances[0].header.patient.key if not inputs else None
-        fingerprint = hashlib.sha256(
-            repr((choice.rating, choice.reason, choice.notes, inputs, identity)).encode()
-        ).hexdigest()
+        header = choice.identity(study).header
+        inputs = [self.images[instance.header.sop_instance_uid].digest for instance in choice.instances]
+        shaping = (choice.rating, choice.reason, choice.notes, inputs, None if inputs else header.patient.key)
+        fingerprint = hashlib.sha256(repr(shaping).encode()).hexdigest()
         since = self.assessment.since if self.assessment and self.assessment.fingerprint == fingerprint else now
-        self.assessment = Assessment(choice.rating, choice.reason, study.patient_count > 1, fingerprint, since)
+        about = (study.patient_count > 1, header.patient.id, header.study_date, choice.table(study))
+        self.assessment = Assessment(choice.rating, choice.reason, fingerprint, since, *about)
+        return superseded
 
+    def _study(self) -> Study:
+        return Study.of(image.instance for image in self.images.values())
 
-def spooled(
-    connection: sa.Connection, spool: Path, study_id: int, up_to_id: int | None = None
-) -> list[tuple[SpoolEntry, str]]:
-    """A study's objects with their digests, in order of arrival."""
-    table = index.instances
-    query = sa.select(table).where(table.c.study_id == study_id).order_by(table.c.id)
-    rows = connection.execute(query if up_to_id is None else query.where(table.c.id <= up_to_id))
-    return [(SpoolEntry(spool / row.spool_file, row.spool_offset, row.size), row.digest) for row in rows]
+    def _superseded(self) -> list[Image]:
+        """Images under an earlier identity, if every one of them has come again, with new UIDs, under the latest."""
+        *latest, latest_birth_date = next(reversed(self.images.values())).instance.header.patient.key
+        groups: dict[bool, list[Image]] = {True: [], False: []}
+        for image in self.images.values():
+            *named, birth_date = image.instance.header.patient.key
+            groups[named == latest and birth_date in (latest_birth_date, "")].append(image)
+        new, old = ({pixel_part(image.digest) for image in groups[key]} for key in (True, False))
+        return groups[False] if old <= new else []

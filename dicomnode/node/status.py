@@ -1,43 +1,74 @@
-"""What `dicomnode status` shows. It only reads, so it works beside a running node."""
+"""What `dicomnode status` and the web page list. It only reads, so it works beside a running node."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sa
 
-from dicomnode.errors import NodeError
-from dicomnode.node.data_folder import DataFolder
-from dicomnode.node.index import DeliveryState, ResultState, connect, deliveries, results, studies
+from dicomnode.node.index import DeliveryState, ResultState, Row, StudyState, deliveries, results, studies, workers
+from dicomnode.node.records import searchable
+
+_NEEDS_ATTENTION = (StudyState.MIXED_PATIENTS, StudyState.PATIENT_CHANGED, StudyState.FAILED, StudyState.NOT_ANALYSED)
 
 
-def read_status(folder: DataFolder, limit: int) -> dict[str, Any]:
+class Shown(StrEnum):
+    ALL = "all"
+    HELD = "held"
+    PROBLEMS = "problems"
+
+
+def read_status(engine: sa.Engine, limit: int, shown: Shown = Shown.ALL, search: str = "") -> dict[str, Any]:
     """Counts, and the latest studies with the deliveries of their newest result."""
-    if not folder.database.exists():
-        raise NodeError(f"no node has run on {folder.root}; give its data folder with --data-dir or --config")
-    engine = connect(folder.database)
-    try:
-        with engine.connect() as connection:
-            counts = connection.execute(sa.select(studies.c.state, sa.func.count()).group_by(studies.c.state))
-            pending = sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
-            latest = connection.execute(
-                sa.select(studies).order_by(studies.c.last_arrival_at.desc()).limit(limit)
-            ).all()
-            return {
-                "counts": {row[0]: row[1] for row in counts},
-                "pending_deliveries": connection.execute(pending).scalar_one(),
-                "studies": _described(connection, latest),
-            }
-    except sa.exc.DatabaseError as error:
-        raise NodeError(f"cannot read the database {folder.database}: {error.orig}") from error
-    finally:
-        engine.dispose()
+    with engine.connect() as connection:
+        counts = connection.execute(sa.select(studies.c.state, sa.func.count()).group_by(studies.c.state))
+        return {
+            "counts": {row[0]: row[1] for row in counts},
+            "pending_deliveries": _scalar(
+                connection, sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
+            ),
+            "held_studies": count_held(connection),
+            "workers": list(connection.execute(sa.select(workers.c.id).order_by(workers.c.id)).scalars()),
+            "studies": described(connection, latest_studies(connection, limit, shown, search)),
+        }
 
 
-def _described(connection: sa.Connection, latest: Any) -> list[dict[str, Any]]:
-    released = sa.select(results).where(results.c.study_id.in_([row.id for row in latest]))
-    released = released.where(results.c.state == ResultState.RELEASED).order_by(results.c.id)
-    newest = {row.study_id: row for row in connection.execute(released)}
+def _scalar(connection: sa.Connection, query: Any) -> int:
+    return int(connection.execute(query).scalar_one())
+
+
+def count_held(connection: sa.Connection) -> int:
+    held = sa.select(sa.func.count(sa.distinct(deliveries.c.result_id))).where(deliveries.c.state == DeliveryState.HELD)
+    return _scalar(connection, held)
+
+
+def latest_studies(connection: sa.Connection, limit: int, shown: Shown, search: str, offset: int = 0) -> Sequence[Row]:
+    def with_deliveries(*conditions: Any) -> Any:
+        current = results.c.state == ResultState.PUBLISHED
+        return studies.c.id.in_(sa.select(results.c.study_id).join(deliveries).where(current, *conditions))
+
+    conditions = [studies.c.search.contains(word, autoescape=True) for word in searchable(search).split()[:8]]
+    if shown is Shown.HELD:
+        conditions.append(with_deliveries(deliveries.c.state == DeliveryState.HELD))
+    elif shown is Shown.PROBLEMS:
+        failing = with_deliveries(
+            deliveries.c.state.in_((DeliveryState.PENDING, DeliveryState.REFUSED)), deliveries.c.detail != ""
+        )
+        conditions.append(sa.or_(studies.c.state.in_(_NEEDS_ATTENTION), failing))
+    query = sa.select(studies).where(*conditions).order_by(studies.c.last_arrival_at.desc())
+    return connection.execute(query.limit(limit).offset(offset)).all()
+
+
+def described(connection: sa.Connection, latest: Sequence[Row]) -> list[dict[str, Any]]:
+    """Without the patient's name and ID, as this is printed."""
+    numbered = results.c.state.in_((ResultState.PUBLISHED, ResultState.WITHDRAWN))
+    own = sa.select(
+        results.c.id, results.c.study_id, results.c.revision, results.c.manifest["impression"].label("impression")
+    )
+    own = own.where(results.c.study_id.in_([row.id for row in latest]), numbered.is_(sa.true()))
+    newest = {row.study_id: row for row in connection.execute(own.order_by(results.c.id))}
     sent = defaultdict(list)
     query = sa.select(deliveries).where(deliveries.c.result_id.in_([row.id for row in newest.values()]))
     for row in connection.execute(query.order_by(deliveries.c.id)).mappings():
@@ -52,11 +83,17 @@ def _described(connection: sa.Connection, latest: Any) -> list[dict[str, Any]]:
             "caller": row.caller,
             "images": row.image_count,
             "last_arrival": datetime.fromtimestamp(row.last_arrival_at, UTC).isoformat(timespec="seconds"),
+            "seconds_to_outcome": _seconds_to_outcome(row),
             "state": row.state,
             "reason": row.reason,
-            "result_id": newest[row.id].id if row.id in newest else None,
-            "revision": newest[row.id].revision if row.id in newest else None,
-            "deliveries": sent[newest[row.id].id] if row.id in newest else [],
+            "result_id": result.id if (result := newest.get(row.id)) else None,
+            "revision": result.revision if result else None,
+            "impression": result.impression if result and row.state == StudyState.ANALYSED else None,
+            "deliveries": sent[result.id] if result else [],
         }
         for row in latest
     ]
+
+
+def _seconds_to_outcome(study: Row) -> float | None:
+    return None if study.state == StudyState.WAITING or study.settled_s is None else round(study.settled_s, 1)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from dicomnode.choice import Rating
-from dicomnode.settings import Waits
+from dicomnode.peers import Waits
 
 PAUSE_S = 60
 

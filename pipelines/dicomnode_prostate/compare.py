@@ -27,7 +27,12 @@ TOLERANCES = {
     "longest_diameter_mm": Tolerance(1.0),
     "capsule_contact_mm": Tolerance(2.0),
     "mean_adc_um2_s": Tolerance(20),
+    "width_mm": Tolerance(2.0),
+    "depth_mm": Tolerance(2.0),
+    "length_mm": Tolerance(4.0),
 }
+# These label a lesion, or follow from what is compared by a rule that a single voxel can tip.
+_NOT_COMPARED = {"number", "series_number", "image_number", "sectors"}
 CENTROID_MM = 1.0
 _SAME_LESION_MM = 10.0
 
@@ -54,7 +59,10 @@ def compare(baseline: Findings, current: Findings) -> list[Change]:
 
 def _fields(path: str, baseline: BaseModel, current: BaseModel, **tolerances: Tolerance) -> Iterator[Change]:
     """Keys that the baseline leaves out are not compared, so a release may add some."""
-    before, after = baseline.model_dump(mode="json", exclude_unset=True), current.model_dump(mode="json")
+    before, after = (
+        baseline.model_dump(mode="json", exclude_unset=True, exclude=_NOT_COMPARED),
+        current.model_dump(mode="json"),
+    )
     for name, old in before.items():
         new, tolerance = after[name], (TOLERANCES | tolerances).get(name)
         if name == "centroid_lps_mm":

@@ -1,5 +1,6 @@
 """The three volumes that the analysis reads, built from the chosen series."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,12 +32,17 @@ class Diffusion:
 
 
 def read_t2(choice: Choice) -> Volume:
-    """Blank slices at either end are left off, so that they count as not imaged."""
     stack = choice.inputs["t2"]
-    t2 = _read(stack, "T2")[0]
+    return without_blank_ends(stack.read_volume(), f"the T2 image (series {stack.header.series_number})")
+
+
+def without_blank_ends(t2: Volume, name: str) -> Volume:
+    """Blank slices at either end are left off, so that they count as not imaged."""
     imaged = np.flatnonzero(np.ptp(t2.voxels, axis=(1, 2)))
+    if imaged.size == 0:
+        raise UnusableImagesError(f"{name} is blank")
     if np.ptp(imaged) >= len(imaged):
-        raise UnusableImagesError(f"the T2 image (series {stack.header.series_number}) has blank slices within it")
+        raise UnusableImagesError(f"{name} has blank slices within it")
     return t2.cropped((slice(int(imaged[0]), int(imaged[-1]) + 1), *(slice(0, size) for size in t2.grid.shape[1:])))
 
 
@@ -62,6 +68,13 @@ def read_diffusion(choice: Choice) -> Diffusion:
     elif b_value is None:
         notes.append(f"The high-b image states no b-value; {TARGET_B:.0f} was assumed.")
     return Diffusion(adc, weighted, b_value or TARGET_B, tuple(notes))
+
+
+def diffusion_of_files(volumes: Mapping[str, Volume]) -> Diffusion:
+    if missing := [words for name, words in (("adc", "ADC map"), ("high_b", "high-b image")) if name not in volumes]:
+        raise UnusableImagesError(f"no file is named as the {' or the '.join(missing)}")
+    note = f"Image files state no b-value; {TARGET_B:.0f} was assumed."
+    return Diffusion(in_adc_units(volumes["adc"]), volumes["high_b"], TARGET_B, (note,))
 
 
 def _read(stack: Stack, name: str) -> list[Volume]:

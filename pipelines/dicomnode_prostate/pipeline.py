@@ -1,26 +1,32 @@
 """The prostate pipeline, as the node sees it. Heavy parts load when first used: the listener only chooses series."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydicom import Dataset, uid
 
 from dicomnode.choice import Choice
+from dicomnode.clinical import Clinical, ReviewItem
 from dicomnode.imaging.study import Study
-from dicomnode.pipeline import Change, Pipeline, Status
-from dicomnode.result_context import ResultContext
-from dicomnode_prostate import choose, compare
+from dicomnode.imaging.volume import Volume
+from dicomnode.outputs import Output
+from dicomnode.pipeline import Change, Encoder, Pipeline, Slices, Status
+from dicomnode_prostate import amend, choose, compare, saved
 from dicomnode_prostate.findings import Findings
-from dicomnode_prostate.outputs import words
-from dicomnode_prostate.outputs.read_sr import read_report
-from dicomnode_prostate.phantom import Phantom
+from dicomnode_prostate.outputs import tables, words
 from dicomnode_prostate.settings import AnalysisSettings
 
 if TYPE_CHECKING:
-    from dicomnode.inference import Device
+    from PIL.Image import Image
+
+    from dicomnode.inference import Compute
     from dicomnode_prostate.analysis.analyser import ProstateAnalyser
+
+_MR_CLASSES = (uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
+_CAPTURE = (uid.SecondaryCaptureImageStorage,)
 
 
 def shipped_bundle() -> Path:
@@ -30,33 +36,91 @@ def shipped_bundle() -> Path:
 class ProstatePipeline(Pipeline[Findings]):
     settings_type = AnalysisSettings
     findings_type = Findings
-    sop_classes = frozenset({uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage})
+    sop_classes = frozenset(_MR_CLASSES)
+    outputs: ClassVar = {
+        "seg": Output((uid.SegmentationStorage,), 9001, "AI prostate SEG (research)"),
+        "sr": Output((uid.ComprehensiveSRStorage,), 9002, "AI prostate report (research)", needs=("seg",)),
+        "summary": Output(_CAPTURE, 9003, "AI prostate summary (research)"),
+        "overlay": Output(_CAPTURE, 9004, "AI prostate outlines on T2 (research)"),
+        "pdf": Output((uid.EncapsulatedPDFStorage,), 9005, "AI prostate PDF (research)", default=False),
+        "probability_map": Output((uid.ParametricMapStorage,), 9006, "AI cancer probability (research)", default=False),
+        "source_t2": Output(_MR_CLASSES, default=False),
+        "rtstruct": Output(
+            (uid.RTStructureSetStorage,), 9007, "AI prostate targets (research)", default=False, guides_treatment=True
+        ),
+    }
+    volume_names: ClassVar = {"t2": "t2w?", "adc": "adc", "high_b": "high[_-]?b|hbv|dwi"}
+    report_template = files("dicomnode_prostate").joinpath("outputs/report.txt.jinja").read_text(encoding="utf-8")
+    table_columns = tables.COLUMNS
 
     def choose(self, study: Study) -> Choice:
         return choose.choose(study, self.settings)
 
-    def load(self, models: Path | None, device: "Device") -> "ProstateAnalyser":
+    def load(self, models: Path | None, compute: "Compute") -> "ProstateAnalyser":
         from dicomnode_prostate.analysis.analyser import ProstateAnalyser
 
-        return ProstateAnalyser(models or shipped_bundle(), device, self.settings)
+        return ProstateAnalyser(models or shipped_bundle(), compute, self.settings)
 
     def refusal(self, choice: Choice, status: Status, reason: str) -> Findings:
         return Findings(status=status, reason=reason, series=choose.series_used(choice))
 
-    def encoders(self) -> Mapping[str, Callable[[Findings, ResultContext], Dataset | None]]:
-        from dicomnode_prostate.outputs.seg import encode_seg
-        from dicomnode_prostate.outputs.sr import encode_sr
+    def encoders(self) -> Mapping[str, Encoder[Findings]]:
+        from dicomnode_prostate.outputs import captures, fusion, pdf, probability_map, seg, sr
 
-        return {"seg": encode_seg, "sr": encode_sr}
+        return {
+            "seg": partial(seg.encode_seg, with_sextants=self.settings.sextant_segments),
+            "sr": sr.encode_sr,
+            "summary": captures.encode_summary,
+            "overlay": captures.encode_overlay,
+            "pdf": pdf.encode_pdf,
+            "probability_map": probability_map.encode_probability_map,
+            "source_t2": fusion.source_t2,
+            "rtstruct": fusion.encode_rtstruct,
+        }
 
     def compare(self, baseline: Findings, current: Findings) -> list[Change]:
         return compare.compare(baseline, current)
 
     def read_report(self, dataset: Dataset) -> Findings | None:
+        from dicomnode_prostate.outputs.read_sr import read_report
+
         return read_report(dataset)
 
     def describe(self, findings: Findings) -> list[str]:
         return words.describe(findings)
 
     def demo_study(self) -> list[Dataset]:
+        from dicomnode_prostate.phantom import Phantom
+
         return Phantom().datasets()
+
+    def amend(self, findings: Findings, clinical: Clinical) -> Findings:
+        return amend.amend(findings, clinical)
+
+    def review_items(self, findings: Findings) -> list[ReviewItem]:
+        return amend.review_items(findings)
+
+    def save(self, findings: Findings) -> bytes:
+        return saved.save(findings)
+
+    def restore(self, content: bytes) -> Findings:
+        return saved.restore(content)
+
+    def summary(self, findings: Findings, revision: int) -> "Image | None":
+        from dicomnode_prostate.pictures.summary import draw_summary
+
+        return None if findings.status is Status.IGNORED else draw_summary(findings, revision)
+
+    def slices(self, findings: Findings) -> Slices | None:
+        from dicomnode_prostate.pictures.panels import slices
+
+        return slices(findings)
+
+    def masks(self, findings: Findings) -> Mapping[str, Volume]:
+        return findings.mask_volumes
+
+    def report_values(self, findings: Findings) -> dict[str, Any]:
+        return super().report_values(findings) | tables.sentences(findings)
+
+    def table_rows(self, findings: Findings) -> Mapping[str, list[dict[str, Any]]]:
+        return tables.rows(findings)

@@ -26,6 +26,7 @@ class AnalysisSettings(_Table):
     extension_alpha: float | None = Field(default=None, gt=0, lt=1)
     extension_contact_mm: float | None = Field(default=None, ge=0)
     correct_motion: bool = True
+    sextant_segments: bool = False
     series_rules: tuple[SeriesRule, ...] = ()
     treated_patterns: tuple[Pattern, ...] = ()
     endorectal_patterns: tuple[Pattern, ...] = ()

@@ -1,8 +1,9 @@
 import pytest
 
 from dicomnode.errors import UsageError
+from dicomnode.peers import Waits
 from dicomnode.pipeline import load_pipeline
-from dicomnode.settings import Waits, load_settings
+from dicomnode.settings import load_settings
 from tests.support.processes import ROOT
 
 
@@ -37,6 +38,12 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch
         ("[waits]\ncomplete_s = -1", "waits.complete_s"),
         ("port = ", "not valid TOML.*line 1|not valid TOML.*end of document"),
         ('bind = "0.0.0.0"', r"list each allowed sender"),
+        ('[[destinations]]\nname = "A"', "destinations.0: give exactly one of address"),
+        ('[[destinations]]\nname = "A"\nstow_url = "http://u:secret@localhost"', "stow_url: .*`authorization`"),
+        ('[[destinations]]\nname = "A"\naddress = "A@localhost:1"\n' * 2, "two are named 'A'"),
+        ('[series.seg]\ndescription = "Prostate"', "series.seg.description: it must say 'AI' and 'research'"),
+        ('[web]\nbind = "0.0.0.0"', r"web: .* needs \[web.users\] and \[web.tls\]"),
+        ('[web.users]\nreader = "plain"', "web.users.reader: it is not a password hash"),
         ('send_to = ["A@localhost:1"]\nreplay_to = "B@localhost:1"', "must never reach the PACS"),
     ],
 )

@@ -93,12 +93,12 @@ def test_a_slice_cut_through_a_served_lesion_gets_that_lesions_probability(data,
         choice, findings = processor.pipeline.choose(study), processor.process(study).findings
         if not findings.lesions:
             continue
-        diffusion, gland = read_diffusion(choice), findings.masks.zones.with_voxels(findings.masks.zones.voxels > 0)
+        diffusion, gland = read_diffusion(choice), findings.maps.zones.with_voxels(findings.maps.zones.voxels > 0)
         around = (Surroundings(gland), SextantFrame.of(gland))
         candidates = run_ucnet(
             analyser.networks["ucnet"], analyser.plan.ucnet, read_t2(choice), diffusion, *around
         ).candidates
-        peak = next(one.peak_lps_mm for one in candidates if np.array_equal(one.mask, findings.masks.lesions[0]))
+        peak = next(one.peak_lps_mm for one in candidates if np.array_equal(one.mask, findings.maps.lesions[0]))
         plane, row, column = np.round(diffusion.adc.grid.to_index(peak)).astype(int)
         for name, voxels in (("adc", diffusion.adc.voxels), ("high_b", at_target_b(diffusion).voxels.round())):
             cuts[name].append(equalised(voxels)[plane, row - 15 : row + 17, column - 16 : column + 16])

@@ -6,7 +6,18 @@ from pydicom.multival import MultiValue
 
 from dicomnode_prostate.compare import compare
 from dicomnode_prostate.findings import Findings
-from tests.support.studies import T2, changed, objects_of, phantom, segment_points, series, sr_group, sr_items, study_of
+from tests.support.studies import (
+    T2,
+    changed,
+    objects_of,
+    phantom,
+    segment_points,
+    series,
+    sr_group,
+    sr_impression,
+    sr_items,
+    study_of,
+)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +45,7 @@ def test_the_seg_has_every_frame_of_the_t2_and_the_volumes_of_the_findings(resul
 
 
 def test_the_sr_refers_to_each_segment_and_both_say_what_they_are(result):
-    seg, sr = objects_of(result).values()
+    seg, sr, *_ = objects_of(result).values()
     for segment in seg.SegmentSequence:
         group = sr_group(sr, segment.TrackingID)
         reference = sr_items(group, "Referenced Segment")[0].ReferencedSOPSequence[0]
@@ -45,7 +56,9 @@ def test_the_sr_refers_to_each_segment_and_both_say_what_they_are(result):
         assert (group.ContentSequence[1].UID, segment.SegmentAlgorithmType) == (segment.TrackingUID, "AUTOMATIC")
     assert (sr.VerificationFlag, sr.ContentTemplateSequence[0].TemplateIdentifier) == ("UNVERIFIED", "1500")
     assert all("research" in one.SeriesDescription and one.ContentQualification == "RESEARCH" for one in (seg, sr))
-    comments = " ".join(item.TextValue for item in sr_items(sr_group(sr, "Summary"), "Comment"))
+    comments = " ".join(
+        item.TextValue for part in (sr_impression(sr), sr_group(sr, "Method")) for item in sr_items(part, "Comment")
+    )
     assert "Machine-made and not verified" in comments
     assert "calibrated on radiologist-marked findings; sextant scores were never checked against biopsies" in comments
 
@@ -62,7 +75,7 @@ def test_a_study_that_was_not_analysed_says_so_wherever_a_reader_looks(processor
     objects = objects_of(processor.process(study_of(series(phantom(), T2))))
     assert all("NOT ANALYSED" in one.SeriesDescription for one in objects.values())
     assert objects["sr"].CompletionFlag == "PARTIAL"
-    assert sr_items(sr_group(objects["sr"], "Summary"), "category")[0].ConceptCodeSequence[0].CodeValue == "RID50322"
+    assert sr_items(sr_impression(objects["sr"]), "category")[0].ConceptCodeSequence[0].CodeValue == "RID50322"
 
 
 @pytest.mark.parametrize(

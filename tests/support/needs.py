@@ -29,6 +29,10 @@ def program(name):
     return shutil.which(name, path=search) or missing(f"the program {name}")
 
 
+def file(description, *candidates):
+    return next((Path(one) for one in candidates if one and Path(one).exists()), None) or missing(description)
+
+
 def dcmtk(name):
     """pynetdicom installs programs of the same names, so this looks beside one that only DCMTK has."""
     return str(Path(program("dsrdump")).resolve().with_name(name))

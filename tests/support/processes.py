@@ -1,5 +1,7 @@
 """The command line and the node, as real processes on loopback."""
 
+import contextlib
+import itertools
 import json
 import os
 import signal
@@ -9,10 +11,11 @@ import sys
 import time
 from pathlib import Path
 
-from dicomnode.node.data_folder import DataFolder
+from dicomnode.network.sender import send_study
+from dicomnode.node import database
 from dicomnode.node.status import read_status
-from dicomnode.round_trip import send_study
-from dicomnode.settings import Destination
+from dicomnode.peers import Peer
+from dicomnode.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "dicomnode"]
@@ -29,9 +32,14 @@ def dicomnode(*arguments, expect=0, **environment):
     return done
 
 
+# Below the range from which the system picks, so that no connection takes a port while its server is down.
+_PORTS = itertools.count(20_000 + os.getpid() % 20 * 500)
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def until(condition, timeout_s=90):
@@ -47,13 +55,11 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-class Node:
-    def __init__(self, folder, config="", **settings):
-        self.port, self.data_dir, self.log = free_port(), folder / "data", folder / "node.log"
-        self.address = Destination(ae_title="DICOMNODE", host="127.0.0.1", port=self.port)
-        self.config = folder / "node.toml"
-        values = {"port": self.port, "data_dir": "data"} | settings
-        self.config.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()) + config)
+class Service:
+    """A process that runs until it is killed."""
+
+    def __init__(self, arguments, log, says_when_ready, environment=ENVIRONMENT):
+        self.arguments, self.log, self._says_when_ready, self.environment = arguments, log, says_when_ready, environment
 
     def __enter__(self):
         self.start()
@@ -62,30 +68,78 @@ class Node:
     def __exit__(self, *_):
         self.kill()
 
-    def start(self):
-        starts = self.log.read_text().count("Listening") if self.log.exists() else 0
+    def start(self, wait=True):
+        self._starts = self.log.read_text().count(self._says_when_ready) if self.log.exists() else 0
         with self.log.open("a") as log:
-            command = [*COMMAND, "serve", "--config", self.config]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=ENVIRONMENT)
-        until(lambda: self.process.poll() is not None or self.log.read_text().count("Listening") > starts)
+            command = [*COMMAND, *self.arguments]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.environment, cwd=self.log.parent)
+        if wait:
+            self.wait_until_ready()
+
+    def wait_until_ready(self):
+        until(
+            lambda: self.process.poll() is not None or self.log.read_text().count(self._says_when_ready) > self._starts
+        )
         assert self.process.poll() is None, self.log.read_text()
 
     def kill(self):
         self.process.send_signal(signal.SIGKILL)
         self.process.wait()
 
-    def send(self, datasets, caller="SCANNER"):
-        send_study(datasets, self.address, caller)
+
+class Node(Service):
+    def __init__(self, folder, config="", web="", **settings):
+        self.port, self.web_port, self.data_dir, self.config = (
+            free_port(),
+            free_port(),
+            folder / "data",
+            folder / "node.toml",
+        )
+        self.address, self.url = (
+            Peer(ae_title="DICOMNODE", host="127.0.0.1", port=self.port),
+            f"http://127.0.0.1:{self.web_port}",
+        )
+        values = {"port": self.port, "data_dir": "data", "min_free_mb": 10} | settings
+        lines = [f"{key} = {json.dumps(value)}" for key, value in values.items()]
+        self.config.write_text("\n".join([*lines, config, f"[web]\nport = {self.web_port}", web]), encoding="utf-8")
+        super().__init__(["serve", "--config", self.config], folder / "node.log", "Listening")
+
+    def worker(self, number):
+        return Service(["worker", "--config", self.config], self.log.with_name(f"worker-{number}.log"), "Working as")
+
+    def command(self, *arguments, expect=0):
+        return dicomnode(*arguments, "--config", self.config, expect=expect)
+
+    def send(self, datasets, caller="SCANNER", tls=None):
+        send_study(datasets, self.address, caller, tls)
+
+    def status(self, limit=1000):
+        with database.existing(load_settings(self.config)) as engine:
+            return read_status(engine, limit)
 
     def study(self, uid):
-        found = read_status(DataFolder(self.data_dir), 1000)["studies"]
-        return next((study for study in found if study["study_uid"] == uid), {"state": "waiting"})
+        waiting = {"state": "waiting", "deliveries": [], "revision": None}
+        return next((study for study in self.status()["studies"] if study["study_uid"] == uid), waiting)
 
-    def outcome(self, uid):
+    def outcome(self, uid, revision=None):
         def finished():
             study = self.study(uid)
-            return (
-                study["state"] != "waiting" and all(one["state"] != "pending" for one in study["deliveries"]) and study
+            busy = study["state"] in ("requested", "waiting") or any(
+                one["state"] == "pending" for one in study["deliveries"]
             )
+            return not busy and revision in (None, study["revision"]) and study
 
         return until(finished)
+
+
+QUICK = "[waits]\ncomplete_s = 0.3\nirregular_s = 0.5\n"
+
+
+def toy_node(folder, *ports, config="", **settings):
+    return Node(
+        folder, QUICK + config, pipeline="toy", send_to=[f"PACS@127.0.0.1:{port}" for port in ports], **settings
+    )
+
+
+def reports(pacs, uid):
+    return [json.loads(one.TextValue) for one in pacs.received if one.StudyInstanceUID == uid]

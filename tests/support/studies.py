@@ -5,8 +5,8 @@ import io
 from functools import cache, partial
 
 import numpy as np
-from pydicom import dcmread
-from pydicom.uid import generate_uid
+from pydicom import Dataset, dcmread
+from pydicom.uid import KeyObjectSelectionDocumentStorage, generate_uid
 
 from dicomnode.imaging.instance import Instance
 from dicomnode.imaging.study import Study
@@ -86,7 +86,43 @@ def read_folder(folder):
 
 
 def objects_of(result):
-    return {one.output: dcmread(io.BytesIO(one.content)) for one in result.objects}
+    """By file name, without its ending."""
+    return {one.file_name[:-4]: dcmread(io.BytesIO(one.content)) for one in result.objects}
+
+
+def small_study(**attributes):
+    """For the toy pipeline, with its UID."""
+    datasets = as_new_study(series(_drawn(), T2)[:3], **attributes)
+    return datasets, datasets[0].StudyInstanceUID
+
+
+def two_lesions():
+    """The phantom with a second lesion, on the patient's right."""
+    datasets = phantom()
+    for own, other, healthy in zip(
+        datasets, _drawn(lesion_lps_mm=(-12.0, 10.0, -9.0)), _drawn(lesion_lps_mm=None), strict=True
+    ):
+        change = other.pixel_array.astype(int) - healthy.pixel_array
+        own.PixelData = np.clip(own.pixel_array + change, 0, None).astype("<u2").tobytes()
+    return datasets
+
+
+def rejection_note(images, code="113038"):
+    note = copy.deepcopy(images[0])
+    del note.PixelData
+    note.SOPClassUID, note.SOPInstanceUID, note.SeriesInstanceUID = (
+        KeyObjectSelectionDocumentStorage,
+        generate_uid(),
+        generate_uid(),
+    )
+    note.Modality, note.ConceptNameCodeSequence, note.ContentSequence = "KO", [Dataset()], []
+    note.ConceptNameCodeSequence[0].update({"CodeValue": code, "CodingSchemeDesignator": "DCM"})
+    for image in images:
+        item, reference = Dataset(), Dataset()
+        reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = image.SOPClassUID, image.SOPInstanceUID
+        item.ValueType, item.ReferencedSOPSequence = "IMAGE", [reference]
+        note.ContentSequence.append(item)
+    return note
 
 
 def segment_points(seg, label):
@@ -106,6 +142,10 @@ def segment_points(seg, label):
 def sr_group(sr, tracking_id):
     groups = sr.ContentSequence[-1].ContentSequence
     return next(group for group in groups if group.ContentSequence[0].TextValue == tracking_id)
+
+
+def sr_impression(sr):
+    return sr.ContentSequence[-2]
 
 
 def sr_items(group, meaning):

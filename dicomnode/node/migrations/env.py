@@ -1,4 +1,4 @@
-"""Runs the migrations on the connection that `dicomnode.node.index.migrate` hands over."""
+"""Runs the migrations on the connection that `dicomnode.node.database.migrate` hands over."""
 
 from alembic import context
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from dicomnode.errors import NodeError, UnusableImagesError
+from dicomnode.errors import MIXED_PATIENTS, NodeError, UnusableImagesError
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.grid import Grid
+from dicomnode.imaging.image_files import read_image, read_volume
 from dicomnode.imaging.study import Study
 from dicomnode.imaging.volume import Volume
-from dicomnode.processing import MIXED_PATIENTS
 from dicomnode_models.data.grades import highest_listed
 from dicomnode_models.data.labelled import (
     Drawn,
@@ -21,13 +21,11 @@ from dicomnode_models.data.labelled import (
     Target,
     as_gland,
     outlined_targets,
-    read_image,
     read_labels,
-    read_volume,
 )
 from dicomnode_models.data.tables import Row, read_table
-from dicomnode_prostate.choose import TARGET_B, choose
-from dicomnode_prostate.exam import Diffusion, in_adc_units, read_diffusion, read_t2
+from dicomnode_prostate.choose import choose
+from dicomnode_prostate.exam import Diffusion, diffusion_of_files, read_diffusion, read_t2
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
 
 _DRAWN_BY_SOURCE = {"ProstateX": Drawn.AI, "PICAI": Drawn.AI, "Prostate158": Drawn.EXPERT}
@@ -54,9 +52,8 @@ def read_dicom_study(study: Study) -> LabelledExam:
 
 
 def read_diffusion_files(adc: Path, high_b: Path) -> Diffusion:
-    """Image files state no b-value, so the usual one is assumed."""
     try:
-        return Diffusion(in_adc_units(read_volume(adc)), read_volume(high_b), TARGET_B)
+        return diffusion_of_files({"adc": read_volume(adc), "high_b": read_volume(high_b)})
     except UnusableImagesError as error:
         raise NodeError(f"{adc}: {error}") from error
 

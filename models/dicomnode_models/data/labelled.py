@@ -7,10 +7,10 @@ from pathlib import Path
 
 import cc3d
 import numpy as np
-import SimpleITK as sitk
 
 from dicomnode.errors import NodeError
 from dicomnode.imaging.grid import Floats, bounding_box
+from dicomnode.imaging.image_files import read_volume
 from dicomnode.imaging.volume import Volume
 from dicomnode_prostate.analysis.sextants import Sextant
 from dicomnode_prostate.exam import Diffusion
@@ -70,26 +70,6 @@ class ExamRecord:
     name: str
     patient: str
     read: Callable[[], LabelledExam]
-
-
-def read_image(path: Path) -> sitk.Image:
-    try:
-        image = sitk.ReadImage(str(path))
-    except RuntimeError as error:
-        raise NodeError(f"{path} is {'not a readable image' if path.exists() else 'missing'}") from error
-    if image.GetDimension() != 3:
-        raise NodeError(f"{path} has {image.GetDimension()} dimensions, not 3")
-    return image
-
-
-def read_volume(path: Path) -> Volume:
-    image = read_image(path)
-    if image.GetNumberOfComponentsPerPixel() != 1:
-        raise NodeError(f"{path} has several values in each voxel, not one")
-    volume = Volume.from_sitk(image)
-    if not np.isfinite(volume.voxels).all():
-        raise NodeError(f"{path} holds values that are not finite")
-    return volume
 
 
 def read_labels(path: Path, highest: int) -> Volume:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dicomnode.errors import NodeError
+from dicomnode.imaging.image_files import read_volume
 from dicomnode.imaging.volume import Volume
 from dicomnode_models.data.exams import read_diffusion_files, significant_grade
 from dicomnode_models.data.grades import highest_listed
@@ -20,7 +21,6 @@ from dicomnode_models.data.labelled import (
     as_gland,
     outlined_targets,
     read_labels,
-    read_volume,
 )
 from dicomnode_models.data.tables import Row, read_table
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE

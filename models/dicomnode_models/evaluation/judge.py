@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass
 from pathlib import Path
 
-from dicomnode.inference import Device
+from dicomnode.inference import Compute, Device
 from dicomnode_models.data.folds import fold_of
 from dicomnode_models.record import Calibrations, TrainingRecord, member_name
 from dicomnode_prostate.analysis.analyser import ProstateAnalyser
@@ -21,7 +21,7 @@ class View:
 
 class Judge:
     def __init__(self, bundle: Path, device: Device, out_of_fold: bool) -> None:
-        self.analyser = ProstateAnalyser(bundle, device)
+        self.analyser = ProstateAnalyser(bundle, Compute(device))
         self.record = TrainingRecord.read(bundle)
         self.out_of_fold = out_of_fold
 

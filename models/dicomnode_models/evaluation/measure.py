@@ -133,8 +133,8 @@ def _exam_outcome(view: View, patient: str, exam: LabelledExam, anatomy: Anatomy
     outcome.detections = _matched(candidates, gland, places, view)
     outcome.rule_detections = _matched(_rule_candidates(diffusion, around, view), gland, places, view)
     if outlines := [one.outline.resampled_labels(gland.grid).voxels for one in cancers if one.outline]:
-        assert findings.masks is not None
-        reported = np.any([np.zeros_like(gland.voxels), *findings.masks.lesions], axis=0)
+        assert findings.maps is not None
+        reported = np.any([np.zeros_like(gland.voxels), *findings.maps.lesions], axis=0)
         outcome.iou = statistics.iou(reported, np.any(outlines, axis=0))
     assert findings.sextants is not None
     for name, grade in exam.sextant_grades.items():

@@ -43,7 +43,7 @@ def train(
 
     @cache
     def analyser() -> ProstateAnalyser:
-        return ProstateAnalyser(record.base_bundle(), "auto")
+        return ProstateAnalyser(record.base_bundle())
 
     with tempfile.TemporaryDirectory(prefix="cache-", dir=folder) as scratch:
         prepared = prepare(

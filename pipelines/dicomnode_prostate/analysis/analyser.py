@@ -1,5 +1,7 @@
 """Loaded networks, and the analysis that they serve: volumes in, frozen findings out."""
 
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,27 +10,32 @@ from pydantic import ValidationError
 from dicomnode.bundle import MANIFEST_NAME, Bundle
 from dicomnode.choice import Choice
 from dicomnode.errors import NodeError, UnusableImagesError, describe_invalid
-from dicomnode.imaging.grid import Floats
+from dicomnode.imaging.grid import Floats, Mask
+from dicomnode.imaging.segments import Segment
 from dicomnode.imaging.volume import Volume
-from dicomnode.inference import Device, Ensemble, load_networks
-from dicomnode.pipeline import Clinical, Status
+from dicomnode.inference import Compute, Ensemble, load_networks
+from dicomnode.pipeline import Analyser, Status
+from dicomnode_prostate.amend import overruled
 from dicomnode_prostate.analysis import quality, report
+from dicomnode_prostate.analysis.corrected import read_outlines
+from dicomnode_prostate.analysis.display import shown_images
 from dicomnode_prostate.analysis.extension import Surroundings, find_extension
 from dicomnode_prostate.analysis.extension_input import epenet_channels
 from dicomnode_prostate.analysis.gland import Anatomy, outline_gland
-from dicomnode_prostate.analysis.lesions import run_ucnet
+from dicomnode_prostate.analysis.lesions import run_ucnet, scored
 from dicomnode_prostate.analysis.motion import aligned
 from dicomnode_prostate.analysis.sextants import SextantFrame
 from dicomnode_prostate.choose import series_used
-from dicomnode_prostate.exam import Diffusion, read_diffusion, read_t2
-from dicomnode_prostate.findings import REPORTED_FROM_CATEGORY, Findings, Masks, study_category
+from dicomnode_prostate.exam import Diffusion, diffusion_of_files, read_diffusion, read_t2, without_blank_ends
+from dicomnode_prostate.findings import REPORTED_FROM_CATEGORY, Findings, study_category
+from dicomnode_prostate.maps import Maps
 from dicomnode_prostate.plan import NETWORKS, Plan
 from dicomnode_prostate.settings import AnalysisSettings
 from dicomnode_prostate.study_text import NO_GLAND, TREATED_REASON
 
 
-class ProstateAnalyser:
-    def __init__(self, folder: Path, device: Device, settings: AnalysisSettings | None = None) -> None:
+class ProstateAnalyser(Analyser[Findings]):
+    def __init__(self, folder: Path, compute: Compute | None = None, settings: AnalysisSettings | None = None) -> None:
         self.bundle = Bundle.open(folder)
         try:
             self.plan = Plan.model_validate(self.bundle.manifest.plan)
@@ -36,7 +43,9 @@ class ProstateAnalyser:
             raise NodeError(f"{folder / MANIFEST_NAME} has no valid plan: {describe_invalid(error)}") from error
         if missing := [name for name in NETWORKS if not self.plan.members.get(name)]:
             raise NodeError(f"{folder / MANIFEST_NAME} lists no member of the network '{missing[0]}'")
-        self.members = load_networks(self.bundle, [one for name in NETWORKS for one in self.plan.members[name]], device)
+        names = [one for name in NETWORKS for one in self.plan.members[name]]
+        self.members = load_networks(self.bundle, names, compute or Compute())
+        self.runs_on = self.members[names[0]].runs_on
         self.settings = settings or AnalysisSettings()
 
     @property
@@ -47,22 +56,44 @@ class ProstateAnalyser:
     def fingerprint(self) -> str:
         return self.bundle.digest
 
-    def analyse(self, choice: Choice, clinical: Clinical) -> Findings:
-        """Where only the lesion analysis is impossible, the gland is still outlined and measured."""
-        known = {"series": series_used(choice), "models": self.bundle.manifest.version}
-        anatomy = None
-        try:
-            if "t2" in choice.inputs and choice.reason != TREATED_REASON.format(NO_GLAND):
-                t2 = read_t2(choice)
-                anatomy = self.outline(t2)
-            if anatomy is None or choice.reason:
+    def analyse(self, choice: Choice) -> Findings:
+        return self._analyse_study(choice, None)
+
+    def analyse_corrected(self, choice: Choice, segments: Sequence[Segment]) -> Findings:
+        return self._analyse_study(choice, segments)
+
+    def analyse_volumes(self, volumes: Mapping[str, Volume]) -> Findings:
+        t2 = without_blank_ends(volumes["t2"], "the T2 image")
+        findings = self._analyse(t2, lambda: diffusion_of_files(volumes), None)
+        assert findings.maps is not None
+        return findings.model_copy(update={"maps": replace(findings.maps, t2_grid=volumes["t2"].grid)})
+
+    def _analyse_study(self, choice: Choice, segments: Sequence[Segment] | None) -> Findings:
+        def diffusion() -> Diffusion:
+            if choice.reason:
                 raise UnusableImagesError(choice.reason)
-            findings = self.find(t2, self.align(t2, read_diffusion(choice), anatomy), anatomy)
-            return findings.model_copy(update=known | {"notes": (*findings.notes, *choice.notes)})
+            return read_diffusion(choice)
+
+        known = {"series": series_used(choice), "models": self.bundle.manifest.version}
+        try:
+            if "t2" not in choice.inputs or choice.reason == TREATED_REASON.format(NO_GLAND):
+                raise UnusableImagesError(choice.reason)
+            findings = self._analyse(read_t2(choice), diffusion, segments)
         except UnusableImagesError as error:
-            gland, masks = (report.gland(anatomy), Masks(anatomy.zones)) if anatomy else (None, None)
-            refusal = Findings(status=Status.NOT_ANALYSED, reason=choice.reason or str(error), gland=gland, masks=masks)
-            return refusal.model_copy(update=known)
+            return Findings(status=Status.NOT_ANALYSED, reason=choice.reason or str(error)).model_copy(update=known)
+        notes = (*findings.notes, *choice.notes) if findings.status is Status.ANALYSED else ()
+        return report.on_stack(findings, choice.inputs["t2"]).model_copy(update=known | {"notes": notes})
+
+    def _analyse(self, t2: Volume, diffusion: Callable[[], Diffusion], segments: Sequence[Segment] | None) -> Findings:
+        """Where only the lesion analysis is impossible, the gland is still outlined and measured."""
+        drawn = None if segments is None else read_outlines(segments, t2.grid, lambda: self.outline(t2))
+        anatomy = drawn.anatomy if drawn else self.outline(t2)
+        try:
+            findings = self.find(t2, self.align(t2, diffusion(), anatomy), anatomy, drawn.lesions if drawn else None)
+        except UnusableImagesError as error:
+            maps = Maps(anatomy.zones, t2.grid, images=shown_images(t2, None, anatomy.gland))
+            findings = Findings(status=Status.NOT_ANALYSED, reason=str(error), gland=report.gland(anatomy), maps=maps)
+        return findings.model_copy(update={"models": self.bundle.manifest.version, "corrected": drawn is not None})
 
     def outline(self, t2: Volume) -> Anatomy:
         return outline_gland(t2, self.networks["locator"], self.networks["gland"], self.plan)
@@ -78,13 +109,17 @@ class ProstateAnalyser:
         cancer = self.networks["epenet"](images=epenet_channels(t2_image, adc, inside > 0.5, plan))["cancer"]
         return Volume(cancer, window).resampled(gland.grid).voxels
 
-    def find(self, t2: Volume, diffusion: Diffusion, anatomy: Anatomy) -> Findings:
-        gland = anatomy.gland
+    def find(self, t2: Volume, diffusion: Diffusion, anatomy: Anatomy, drawn: Sequence[Mask] | None = None) -> Findings:
+        """`drawn` are a reader's lesions, which take the place of UCNet's."""
+        gland, ucnet = anatomy.gland, self.networks["ucnet"]
         around, frame = Surroundings(gland), SextantFrame.of(gland)
         sextant_index = frame.index_map(gland.grid)
         seen = quality.assess(gland, sextant_index, t2.grid, diffusion)
-        result = run_ucnet(self.networks["ucnet"], self.plan.ucnet, t2, diffusion, around, frame)
-        reported = [one for one in result.candidates if self.plan.category(one.probability) >= REPORTED_FROM_CATEGORY]
+        result = run_ucnet(ucnet, self.plan.ucnet, t2, diffusion, around, frame)
+        found = [one for one in result.candidates if self.plan.category(one.probability) >= REPORTED_FROM_CATEGORY]
+        reported = found
+        if drawn is not None:
+            reported = [scored(ucnet, self.plan.ucnet, diffusion, result.suspicion, mask) for mask in drawn]
 
         rule = self.settings.extension
         # Extension is attached to lesions, so without one EPENet's map could change nothing.
@@ -96,13 +131,25 @@ class ProstateAnalyser:
         lesions = list(map(measure.lesion, reported, extension.contact_mm_by_lesion))
         order = sorted(range(len(lesions)), key=lambda index: report.index_lesion_first(lesions[index]))
         sextants = measure.sextants(result.sextant_probabilities, lesions, extension, seen)
+        erased = [one.mask for one in found if drawn is not None and not any(mask[one.mask].any() for mask in drawn)]
+        sextants = overruled(sextants, {name for mask in erased for name in measure.sextants_of(mask)}, lesions)
+        maps = Maps(
+            anatomy.zones,
+            t2.grid,
+            lesions=tuple(reported[index].mask for index in order),
+            lesion_extensions=tuple(extension.by_lesion[index] for index in order),
+            extension=extension.beyond_capsule,
+            sextant_index=sextant_index,
+            suspicion=None if erased else np.round(100 * result.suspicion.voxels).astype(np.uint8),
+            images=shown_images(t2, diffusion, gland),
+        )
         return Findings(
             status=Status.ANALYSED,
             category=study_category(sextants),
             gland=report.gland(anatomy),
-            lesions=tuple(lesions[index] for index in order),
+            lesions=tuple(lesions[index].model_copy(update={"number": n}) for n, index in enumerate(order, 1)),
             sextants=sextants,
             notes=(*diffusion.notes, *seen.notes),
             calibration_note=self.plan.calibration_note,
-            masks=Masks(anatomy.zones, tuple(reported[index].mask for index in order), extension.beyond_capsule),
+            maps=maps,
         )

@@ -58,6 +58,7 @@ class Extension:
     beyond_capsule: Mask
     contact_mm_by_lesion: tuple[float | None, ...]
     """None for a lesion without extension."""
+    by_lesion: tuple[Mask, ...]
 
 
 def extending_components(cancer: Floats, around: Surroundings, rule: ExtensionRule) -> list[Mask]:
@@ -71,7 +72,7 @@ def extending_components(cancer: Floats, around: Surroundings, rule: ExtensionRu
 def find_extension(cancer: Floats, around: Surroundings, lesions: Sequence[Mask], rule: ExtensionRule) -> Extension:
     gland = around.gland
     components = extending_components(cancer, around, rule)
-    flagged, contacts = np.zeros_like(gland.voxels), []
+    contacts, by_lesion = [], []
     for lesion in lesions:
         own = np.zeros_like(lesion)
         for component in components:
@@ -83,8 +84,6 @@ def find_extension(cancer: Floats, around: Surroundings, lesions: Sequence[Mask]
         contact_mm = around.capsule.contact_mm(own)
         extends = own.any() and around.depth_mm[own].max() > rule.depth_mm and contact_mm >= rule.contact_mm
         contacts.append(contact_mm if extends else None)
-        if extends:
-            flagged |= own & ~gland.voxels
-    if not rule.needs_lesion:
-        flagged = np.any([flagged, *components], axis=0)
-    return Extension(flagged, flagged & ~gland.voxels, tuple(contacts))
+        by_lesion.append(own & ~gland.voxels & extends)
+    flagged = np.any([np.zeros_like(gland.voxels), *by_lesion, *([] if rule.needs_lesion else components)], axis=0)
+    return Extension(flagged, flagged & ~gland.voxels, tuple(contacts), tuple(by_lesion))

@@ -20,7 +20,7 @@ _MIN_AGREEMENT = 0.65
 _MIN_CONFIDENCE = 0.9
 _MIN_GLAND_ML = 5.0
 # Room around the gland for lesions and extension.
-_REGION_MARGIN_MM = 12.0
+REGION_MARGIN_MM = 12.0
 _FAR_OUTSIDE_LOGIT = -20.0
 
 
@@ -47,10 +47,10 @@ def outline_gland(t2: Volume, locator: Ensemble, segmenter: Ensemble, plan: Plan
         gland_logit, zone_logit = _predict(t2, window, segmenter)
         outline = _largest(gland_logit)
 
-    margin_voxels = np.array([1, *(_REGION_MARGIN_MM / upright.spacing_mm[1:])])
+    margin_voxels = np.array([1, *(REGION_MARGIN_MM / upright.spacing_mm[1:])])
     region = upright.cropped(upright.box_around(window.cropped(bounding_box(outline.voxels)), margin_voxels))
     fine_logit = gland_logit.resampled(region, outside=_FAR_OUTSIDE_LOGIT)
-    gland = _filled(_largest(fine_logit).voxels)
+    gland = filled(_largest(fine_logit).voxels)
     gland_ml = gland.sum() * region.voxel_ml
     shared_ml = (located.resampled_labels(region).voxels & gland).sum() * region.voxel_ml
     agreement = 2 * shared_ml / (located.voxels.sum() * field.voxel_ml + gland_ml)
@@ -81,7 +81,7 @@ def _touches_edge(mask: Mask) -> bool:
     return any(axis.start == 0 or axis.stop == size for axis, size in zip(bounding_box(mask), mask.shape, strict=True))
 
 
-def _filled(mask: Mask) -> Mask:
+def filled(mask: Mask) -> Mask:
     """Closes the holes in each slice, such as the urethra or a cyst."""
     filled = mask.copy()
     for plane in filled:

@@ -39,6 +39,7 @@ class Candidate:
 class UCNetResult:
     candidates: list[Candidate]
     sextant_probabilities: list[float]
+    suspicion: Volume
 
 
 def _logit(probability: float) -> float:
@@ -77,13 +78,15 @@ def run_ucnet(
     lesion = Volume(outputs["lesion"], window).resampled(region).voxels
     suspicion = Volume(outputs["lesion"] * outputs["grades"][:, significant].sum(axis=1), window)
     suspicion = suspicion.smoothed((0, 1.5, 1.5)).resampled(region)
-    candidates = []
-    for mask in split_into_lesions(lesion > plan.lesion_threshold, suspicion, around, plan.min_lesion_ml):
-        peak = region.to_lps(np.argwhere(mask)[suspicion.voxels[mask].argmax()])
-        probability = plan.lesion_calibration.probability(*lesion_evidence(ucnet, plan, diffusion, peak))
-        candidates.append(Candidate(mask, peak, probability))
+    masks = split_into_lesions(lesion > plan.lesion_threshold, suspicion, around, plan.min_lesion_ml)
+    candidates = [scored(ucnet, plan, diffusion, suspicion, mask) for mask in masks]
     region_logits = outputs["region_logits"][:, significant].max(axis=1)
-    return UCNetResult(candidates, [plan.sextant_calibration.probability(logit) for logit in region_logits])
+    return UCNetResult(candidates, [plan.sextant_calibration.probability(one) for one in region_logits], suspicion)
+
+
+def scored(ucnet: Ensemble, plan: UCNetPlan, diffusion: Diffusion, suspicion: Volume, mask: Mask) -> Candidate:
+    peak = suspicion.grid.to_lps(np.argwhere(mask)[suspicion.voxels[mask].argmax()])
+    return Candidate(mask, peak, plan.lesion_calibration.probability(*lesion_evidence(ucnet, plan, diffusion, peak)))
 
 
 def split_into_lesions(marked: Mask, suspicion: Volume, around: Surroundings, min_ml: float) -> list[Mask]:

@@ -33,7 +33,7 @@ class Quality:
     notes: list[str]
 
 
-def assess(gland: Volume, sextant_index: NDArray[np.intp], t2: Grid, diffusion: Diffusion) -> Quality:
+def assess(gland: Volume, sextant_index: NDArray[np.uint8], t2: Grid, diffusion: Diffusion) -> Quality:
     """`sextant_index` is on the gland's grid. Raises UnusableImagesError where no sextant can be assessed."""
     points = gland.grid.to_lps(np.argwhere(gland.voxels))
     sextants = sextant_index[gland.voxels]

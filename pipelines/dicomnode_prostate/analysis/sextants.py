@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dicomnode.imaging.grid import Floats, Grid
 from dicomnode.imaging.volume import Volume
+from dicomnode_prostate.analysis.shapes import patient_axes
 
 
 class Sextant(StrEnum):
@@ -48,18 +49,19 @@ class SextantFrame:
     @classmethod
     def of(cls, gland: Volume) -> "SextantFrame":
         """`gland` is a mask on an upright grid."""
-        steps = gland.grid.steps_lps_mm
-        normal = np.cross(steps[2], steps[1])
-        axis = normal / np.linalg.norm(normal)
+        steps, axis = gland.grid.steps_lps_mm, patient_axes(gland.grid)[0]
         points = gland.grid.to_lps(np.argwhere(gland.voxels))
         heights, slice_mm = points @ axis, float(steps[0] @ axis)
         apex_mm, length_mm = heights.min() - slice_mm / 2, np.ptp(heights) + slice_mm
         return cls(float(points[:, 0].mean()), axis, (apex_mm + length_mm / 3, apex_mm + 2 * length_mm / 3))
 
-    def index_at(self, points_lps_mm: Floats) -> NDArray[np.intp]:
+    def index_at(self, points_lps_mm: Floats) -> NDArray[np.uint8]:
         """Places in SEXTANTS. In LPS, x grows towards the patient's left."""
-        level = np.digitize(points_lps_mm @ self.axis, self.boundaries_mm)
-        return np.asarray(level + 3 * (points_lps_mm[..., 0] < self.midline_x_mm))
+        return self._index(points_lps_mm @ self.axis, points_lps_mm[..., 0])
 
-    def index_map(self, grid: Grid) -> NDArray[np.intp]:
-        return self.index_at(grid.to_lps(np.moveaxis(np.indices(grid.shape), 0, -1)))
+    def index_map(self, grid: Grid) -> NDArray[np.uint8]:
+        return self._index(grid.along(self.axis), grid.along((1, 0, 0)))
+
+    def _index(self, height_mm: Floats, x_mm: Floats) -> NDArray[np.uint8]:
+        level = (height_mm >= self.boundaries_mm[0]).astype(np.uint8) + (height_mm >= self.boundaries_mm[1])
+        return np.asarray(level + np.uint8(3) * (x_mm < self.midline_x_mm))

@@ -4,7 +4,7 @@ import cc3d
 import numpy as np
 import SimpleITK as sitk
 
-from dicomnode.imaging.grid import Floats, Mask, bounding_box
+from dicomnode.imaging.grid import Floats, Grid, Mask, bounding_box
 from dicomnode.imaging.volume import Volume
 
 _CAPSULE_SMOOTHING_MM = 1.0
@@ -30,6 +30,25 @@ def longest_axial_diameter_mm(mask: Volume) -> float:
             points = np.column_stack([np.tile(rows, 2), np.concatenate(ends)]) * pixel_mm
             longest = max(longest, np.linalg.norm(points[:, None] - points, axis=2).max() + pixel_mm.mean())
     return float(longest)
+
+
+def widest_slice(mask: Mask) -> int:
+    return int(mask.sum(axis=(1, 2)).argmax())
+
+
+def patient_axes(upright: Grid) -> Floats:
+    """Unit vectors towards the head, the back and the left. The last two lie within the slices."""
+    normal = np.cross(upright.steps_lps_mm[2], upright.steps_lps_mm[1])
+    normal /= np.linalg.norm(normal)
+    left = np.array([1.0, 0, 0]) - normal[0] * normal
+    left /= np.linalg.norm(left)
+    return np.array([normal, np.cross(normal, left), left])
+
+
+def extent_mm(mask: Volume) -> Floats:
+    """Along `patient_axes`, edge to edge."""
+    offsets = np.argwhere(mask.voxels) @ mask.grid.steps_lps_mm @ patient_axes(mask.grid).T
+    return np.asarray(np.ptp(offsets, axis=0) + mask.grid.spacing_mm)
 
 
 class Capsule:

@@ -1,7 +1,7 @@
 """Reads findings back from one of the pipeline's own reports."""
 
+import re
 from collections.abc import Mapping
-from itertools import count, takewhile
 from typing import TypeVar
 
 from pydicom import Dataset
@@ -10,8 +10,9 @@ from pydicom.uid import ComprehensiveSRStorage
 
 from dicomnode.pipeline import Status
 from dicomnode_prostate.analysis.sextants import SEXTANTS, Sextant
-from dicomnode_prostate.findings import Findings, Gland, Lesion, SeriesUsed, SextantFinding
-from dicomnode_prostate.outputs import vocabulary as words
+from dicomnode_prostate.findings import Findings, Lesion, SextantFinding
+from dicomnode_prostate.outputs import structures
+from dicomnode_prostate.outputs import vocabulary as codes
 
 Key = TypeVar("Key")
 
@@ -33,7 +34,7 @@ class _Group:
         return next((float(item.MeasuredValueSequence[0].NumericValue) for item in self._named(concept)), None)
 
     def probability(self) -> float | None:
-        percent = self.number(words.PROBABILITY)
+        percent = self.number(codes.PROBABILITY)
         return None if percent is None else round(percent / 100, 3)
 
     def choices(self, concept: Code, options: Mapping[Key, Code]) -> list[Key]:
@@ -53,59 +54,63 @@ def read_report(dataset: Dataset) -> Findings | None:
         return None
     sections = dataset.get("ContentSequence", [])
     found = (_Group(container) for section in sections for container in section.get("ContentSequence", []))
-    groups = {group.text(words.TRACKING_IDENTIFIER): group for group in found}
-    summary = groups.get(words.SUMMARY)
-    status = summary.choice(words.STATUS, words.STATUSES) if summary else None
-    if summary is None or status is None:
+    groups = {name: group for group in found if (name := group.text(codes.TRACKING_IDENTIFIER))}
+    summary = next((group for group in map(_Group, sections) if group.choice(codes.STATUS, codes.STATUSES)), None)
+    method = groups.get(codes.METHOD)
+    if summary is None or method is None:
         return None
 
-    gland, lesions, sextants = None, None, None
-    if words.GLAND in groups:
+    values: dict[str, object] = {"status": summary.choice(codes.STATUS, codes.STATUSES)}
+    if gland := groups.get(structures.GLAND):
         zones = {
-            zone: groups[name].number(words.VOLUME) if name in groups else 0 for zone, name in words.ZONE_NAMES.items()
+            f"{zone}_zone_ml": groups[name].number(codes.VOLUME) if name in groups else 0
+            for zone, name in structures.ZONE_NAMES.items()
         }
-        gland = Gland.model_validate(
-            {"volume_ml": groups[words.GLAND].number(words.VOLUME)}
-            | {f"{zone}_zone_ml": ml for zone, ml in zones.items()}
-        )
-    if status is Status.ANALYSED:
-        names = takewhile(groups.__contains__, map(words.lesion_name, count(1)))
-        lesions = tuple(_lesion(groups[name]) for name in names)
-        sextants = {name: _sextant(groups[words.sextant_name(name)]) for name in SEXTANTS}
-    series = {name: text.rpartition(" ")[2] for name, code in words.SERIES_USED.items() if (text := summary.text(code))}
-    return Findings(
-        status=status,
-        reason=summary.text(words.REASON),
-        series=SeriesUsed(**series),
-        category=summary.choice(words.CATEGORY, words.STUDY_CATEGORIES),
-        gland=gland,
-        lesions=lesions,
-        sextants=sextants,
-        notes=tuple(summary.texts(words.NOTE)),
-        models=summary.text(words.MODELS),
-    )
+        sizes = {name: gland.number(code) for name, code in {"volume_ml": codes.VOLUME, **codes.DIAMETERS}.items()}
+        values |= {"gland": sizes | zones, "psa_density_ng_ml2": gland.number(codes.PSA_DENSITY)}
+    if values["status"] is Status.ANALYSED:
+        values["lesions"] = [_lesion(name, group) for name, group in groups.items() if name.startswith("Lesion ")]
+        values["sextants"] = {name: _sextant(groups[structures.sextant_name(name)]) for name in SEXTANTS}
+    if reviewer := summary.text(codes.REVIEWER):
+        values["review"] = {"reviewer": reviewer, "rejected": summary.texts(codes.REJECTED)}
+    series = {name: text.rpartition(" ")[2] for name, code in codes.SERIES_USED.items() if (text := method.text(code))}
+    values |= {
+        "reason": method.text(codes.REASON),
+        "series": series,
+        "category": summary.choice(codes.CATEGORY, codes.STUDY_CATEGORIES),
+        "psa_ng_ml": method.number(codes.PSA),
+        "corrected": bool(method.choice(codes.CORRECTED, codes.PRESENCE)),
+        "notes": method.texts(codes.NOTE),
+        "models": method.text(codes.MODELS),
+    }
+    return Findings.model_validate(values)
 
 
 def _scores(group: _Group) -> dict[str, object]:
     return {
         "probability": group.probability(),
-        "category": group.choice(words.CATEGORY, words.REGION_CATEGORIES),
-        "epe": group.choice(words.EXTENSION, words.PRESENCE),
-        "volume_ml": group.number(words.VOLUME),
-        "mean_adc_um2_s": group.number(words.ADC),
+        "category": group.choice(codes.CATEGORY, codes.REGION_CATEGORIES),
+        "epe": group.choice(codes.EXTENSION, codes.PRESENCE),
+        "volume_ml": group.number(codes.VOLUME),
+        "mean_adc_um2_s": group.number(codes.ADC),
     }
 
 
 def _sextant(group: _Group) -> SextantFinding:
-    return SextantFinding.model_validate(_scores(group))
+    return SextantFinding.model_validate(
+        _scores(group) | {"overruled": bool(group.choice(codes.OVERRULED, codes.PRESENCE))}
+    )
 
 
-def _lesion(group: _Group) -> Lesion:
+def _lesion(name: str, group: _Group) -> Lesion:
     own = {
-        "centroid_lps_mm": [group.number(axis) for axis in words.CENTROID],
-        "longest_diameter_mm": group.number(words.LONG_AXIS),
-        "capsule_contact_mm": group.number(words.CAPSULE_CONTACT),
-        "sextants": group.choices(words.SEXTANT, {name: words.sextant_code(name) for name in Sextant}),
-        "zone": group.choice(words.ZONE, words.ZONES),
+        "number": name.rpartition(" ")[2],
+        "sectors": group.choices(codes.SECTOR, codes.SECTORS),
+        **{f"{what}_number": n for what, n in re.findall(r"(\w+) (-?\d+)", group.text(codes.KEY_IMAGE) or "")},
+        "centroid_lps_mm": [group.number(axis) for axis in codes.CENTROID],
+        "longest_diameter_mm": group.number(codes.LONG_AXIS),
+        "capsule_contact_mm": group.number(codes.CAPSULE_CONTACT),
+        "sextants": group.choices(codes.SEXTANT, {name: codes.sextant_code(name) for name in Sextant}),
+        "zone": group.choice(codes.ZONE, codes.ZONES),
     }
     return Lesion.model_validate(_scores(group) | own)

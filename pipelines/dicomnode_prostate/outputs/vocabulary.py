@@ -1,12 +1,14 @@
 """The coded concepts of the SEG and the SR. Where DICOM has none, they come from a private scheme."""
 
+from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from dicomnode.pipeline import Status
+from dicomnode_prostate.analysis.sectors import PARTS
+from dicomnode_prostate.analysis.sextants import SEXTANTS
 
 PRIVATE_SCHEME = "99DICOMNODE"
 ALGORITHM_NAME = "dicomnode prostate"
-DISCLAIMER = "Machine-made and not verified by a physician. For research, not for diagnosis."
 
 
 def _private(value: str, meaning: str) -> Code:
@@ -17,6 +19,9 @@ REPORT_TITLE = Code("126001", "DCM", "Oncology Measurement Report")
 PROCEDURE = Code("719178004", "SCT", "Multiparametric MRI of prostate")
 ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 COMMENT = Code("121106", "DCM", "Comment")
+FINDING = Code("121071", "DCM", "Finding")
+EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
+INDEX_LESION = Code("C110961", "NCIt", "Index lesion")
 TRACKING_IDENTIFIER = Code("112039", "DCM", "Tracking Identifier")
 
 ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
@@ -59,7 +64,16 @@ LONG_AXIS = Code("103339001", "SCT", "Long axis")
 ADC = Code("113041", "DCM", "Apparent Diffusion Coefficient")
 MEAN = Code("373098007", "SCT", "Mean")
 CAPSULE_CONTACT = Code("130558", "DCM", "Lesion capsular contact length")
+DIAMETERS = {
+    "width_mm": Code("103355008", "SCT", "Width"),
+    "depth_mm": Code("131197000", "SCT", "Depth"),
+    "length_mm": Code("410668003", "SCT", "Length"),
+}
+PSA = Code("2857-1", "LN", "Prostate Cancer Antigen")
+PSA_DENSITY = Code("15325-4", "LN", "Prostate specific Antigen Density")
 
+PSA_UNIT = Code("ng/mL", "UCUM", "ng/mL")
+PSA_DENSITY_UNIT = Code("ng/mL/mL", "UCUM", "ng/mL/mL")
 MILLILITRE = Code("cm3", "UCUM", "cubic centimeter")
 MILLIMETRE = Code("mm", "UCUM", "millimeter")
 PERCENT = Code("%", "UCUM", "percent")
@@ -79,6 +93,13 @@ PROBABILITY = _private("P_SIGNIFICANT", "Probability of clinically significant c
 EXTENSION = _private("EPE", "Extraprostatic extension (unvalidated)")
 SEXTANT = _private("SEXTANT", "Sextant")
 ZONE = _private("ZONE", "Zone")
+SECTOR = _private("SECTOR", "PI-RADS v2.1 sector")
+KEY_IMAGE = _private("KEY_IMAGE", "Largest on T2")
+REVIEWER = _private("REVIEWER", "Reviewed by")
+REJECTED = _private("REJECTED", "Rejected by the reader")
+OVERRULED = _private("OVERRULED", "Overruled by the reader")
+CORRECTED = _private("CORRECTED", "Outlines corrected by a reader")
+VOXEL_SCORE = _private("VOXEL_SCORE", "Uncalibrated probability of significant cancer")
 CENTROID = tuple(_private(f"CENTROID_{axis}", f"Centroid {axis} (LPS)") for axis in "XYZ")
 SERIES_USED = {
     "t2": _private("T2_SERIES", "T2 series used"),
@@ -91,16 +112,25 @@ def sextant_code(name: str) -> Code:
     return _private(name.upper(), name.replace("_", " ").capitalize())
 
 
-# Tracking identifiers. Each segment of the SEG shares its own with a group of the SR.
-SUMMARY = "Summary"
-GLAND = "Prostate"
-ZONE_NAMES = {"peripheral": "Peripheral zone", "transition": "Transition zone"}
-EXTENSION_NAME = "Extension (unvalidated)"
+# The tracking identifier of the group that says how the result was made.
+METHOD = "Method"
 
 
-def lesion_name(number: int) -> str:
-    return f"Lesion {number}"
+def _sector_meaning(side: str, level: str, part: str) -> str:
+    height = {"apex": "apical", "mid": "middle", "base": "basal"}[level]
+    if part == "CZ":
+        return f"Central zone of {side} half prostate"
+    if part == "AS":
+        return f"{side.capitalize()} {height} anterior fibromuscular stroma of prostate"
+    where = {"a": "anterior", "p": "posterior", "pl": "posterolateral", "pm": "posteromedial"}[part[2:]]
+    return f"{side.capitalize()} {where} {height} {'peripheral' if part[0] == 'P' else 'transition'} zone of prostate"
 
 
-def sextant_name(name: str) -> str:
-    return f"Sextant {name.replace('_', ' ')}"
+_BY_MEANING = {code.meaning: code for code in codes.cid6304.concepts.values()}
+SECTORS = {
+    f"{sextant}_{part}": _BY_MEANING[_sector_meaning(sextant.side, sextant.level, part)]
+    for sextant in SEXTANTS
+    for part in PARTS
+    if part != "CZ" or sextant.level == "base"
+}
+"""The 38 of CID 6304 that lie in the gland. The seminal vesicles and the sphincter are not assessed."""

@@ -21,7 +21,14 @@ def test_run_writes_the_contract_from_a_folder_and_the_same_objects_from_a_zip(p
     findings = findings_in(tmp_path / "folder")
     assert "Networks run on the" in done.stderr
     assert "left mid" in done.stdout
-    assert sorted(path.name for path in (tmp_path / "folder").iterdir()) == ["findings.json", "seg.dcm", "sr.dcm"]
+    assert sorted(path.name for path in (tmp_path / "folder").iterdir()) == [
+        "findings.json",
+        *(f"overlay-{number:03d}.dcm" for number in range(1, 23)),
+        "seg.dcm",
+        "sr.dcm",
+        "summary.dcm",
+        "summary.png",
+    ]
     assert (findings["format_version"], findings["status"], findings["reason"]) == (1, "analysed", None)
     assert findings["series"].keys() == {"t2", "adc", "high_b"}
     assert findings["lesions"][0].keys() >= {
@@ -40,10 +47,11 @@ def test_run_writes_the_contract_from_a_folder_and_the_same_objects_from_a_zip(p
 def test_a_refusal_exits_3_and_leaves_no_earlier_seg_behind(tmp_path):
     out = tmp_path / "out"
     out.mkdir()
-    (out / "seg.dcm").touch()
+    for earlier in ("seg.dcm", "overlay-001.dcm", "mask-gland.nii.gz"):
+        (out / earlier).touch()
     done = dicomnode("run", write_study(without(phantom(), T2), tmp_path / "study"), "--out", out, expect=3)
     assert "NOT ANALYSED: no axial T2 series" in done.stdout
-    assert sorted(path.name for path in out.iterdir()) == ["findings.json", "sr.dcm"]
+    assert sorted(path.name for path in out.iterdir()) == ["findings.json", "sr.dcm", "summary.dcm", "summary.png"]
     assert [findings_in(out)[key] for key in ("category", "gland", "lesions", "sextants")] == [None] * 4
 
 
@@ -51,7 +59,7 @@ def test_a_refusal_exits_3_and_leaves_no_earlier_seg_behind(tmp_path):
 def test_several_studies_get_a_folder_each_and_a_bad_one_does_not_stop_the_next(tmp_path):
     bad = changed(as_new_study(without(phantom(), T2)), StudyInstanceUID="../escape")
     dicomnode("run", write_study(bad + phantom(), tmp_path / "in"), "--out", tmp_path / "out", expect=3)
-    statuses = sorted(findings_in(folder)["status"] for folder in (tmp_path / "out").iterdir())
+    statuses = sorted(findings_in(folder)["status"] for folder in (tmp_path / "out").glob("*/"))
     assert statuses == ["analysed", "not_analysed"]
 
 

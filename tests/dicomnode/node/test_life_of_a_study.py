@@ -1,26 +1,19 @@
 """The node's own intake, assembly, analysis and release, on a fake clock and without sockets."""
 
-import json
 import random
 from collections import defaultdict
 from functools import partial
 
 import pytest
 import sqlalchemy as sa
-from pydicom import dcmread
+from dicomnode.node.work import backoff_s
 from pydicom.uid import CTImageStorage, SecondaryCaptureImageStorage
 from pydicom.valuerep import TM
 
 from dicomnode.node import index
-from dicomnode.node.analyst import answer
-from dicomnode.node.assembler import Assembler
-from dicomnode.node.coordinator import Coordinator
-from dicomnode.node.data_folder import DataFolder
-from dicomnode.node.intake import CANNOT_UNDERSTAND, SUCCESS, Intake
-from dicomnode.node.lifecycle import Lifecycle
-from dicomnode.node.status import read_status
-from dicomnode.node.work import Work, backoff_s
-from dicomnode.settings import Settings
+from dicomnode.node.intake import CANNOT_UNDERSTAND
+from dicomnode.node.release import backoff_s
+from tests.support.bench import PACS, REPLAY, Association, Bench
 from tests.support.needs import STUDY_NAMES
 from tests.support.studies import (
     ADC,
@@ -35,75 +28,6 @@ from tests.support.studies import (
     with_pixels,
     without,
 )
-
-PACS, REPLAY = "PACS@127.0.0.1:1", "REPLAY@127.0.0.1:2"
-
-
-class Association:
-    is_released = ended = False
-
-    def is_alive(self):
-        return not self.ended
-
-
-class Bench:
-    def __init__(self, root, processor, **settings):
-        self.now, self.folder, self.processor = 1000.0, DataFolder(root), processor
-        self.settings = Settings(send_to=[PACS], replay_to=REPLAY, **settings)
-        self.due, self.analyses, self.released = [], 0, []
-        with self.folder.claimed():
-            self.restart()
-
-    def restart(self):
-        self.engine = index.connect(self.folder.database)
-        index.migrate(self.engine)
-        pipeline, assembler = self.processor.pipeline, Assembler(self.engine, self.folder.spool)
-        assembler.resume(self.now)
-        lifecycle = Lifecycle(self.settings, self.engine, pipeline.choose, self)
-        self.coordinator = Coordinator(assembler, lifecycle, lambda: self.now)
-        self.intake = Intake(
-            self.settings, self.folder.spool, pipeline.sop_classes, lambda: self.now, self.coordinator.report
-        )
-        self.work = Work(self.settings, self.folder, self.engine, partial(answer, self.processor))
-
-    def enqueue_analysis(self, connection, result_id):
-        self.due.append(result_id)
-
-    def enqueue_delivery(self, connection, result_id, destination, attempt):
-        self.released.append((result_id, destination))
-
-    def send(self, datasets, caller="SCANNER", end="release"):
-        association = Association()
-        for dataset in datasets:
-            assert self.intake.receive(association, caller, encoded(dataset)) == SUCCESS
-        association.ended, association.is_released = end != "never", end == "release"
-
-    def wait(self, seconds):
-        """Ticks closely at both ends of the wait, which is where anything can fall due."""
-        start = self.now
-        for elapsed in sorted({0, 0.3, 0.6, 0.9, seconds - 0.02, seconds - 0.01, seconds}):
-            if 0 <= elapsed <= seconds:
-                self.now = start + elapsed
-                self.intake.close_ended()
-                self.coordinator.tick()
-                while self.due:
-                    self.work.analyse(self.due.pop())
-                    self.analyses += 1
-
-    def releases_after(self, seconds):
-        before = len(self.released)
-        self.wait(seconds - 0.1)
-        assert len(self.released) == before, "released early"
-        self.wait(0.2)
-        assert len(self.released) == before + 1, self.study
-        return json.loads((self.folder.result(self.released[-1][0]) / "findings.json").read_text())
-
-    def report(self, position):
-        return dcmread(self.folder.result(self.released[position][0]) / "sr.dcm")
-
-    @property
-    def study(self):
-        return read_status(self.folder, 1)["studies"][0]
 
 
 @pytest.fixture
@@ -195,7 +119,7 @@ def test_a_late_series_gives_a_revision_that_names_what_it_replaces(bench):
     assert second.SeriesDescription.endswith("rev 2")
     with bench.engine.connect() as connection:
         states = connection.execute(sa.select(index.deliveries.c.state).order_by(index.deliveries.c.id)).scalars()
-        assert list(states) == ["cancelled", "cancelled", "pending", "pending"]
+        assert list(states) == ["cancelled"] * 4 + ["pending"] * 4
 
 
 def test_a_resend_a_fragment_and_an_unused_series_rerun_nothing(bench):
@@ -244,18 +168,20 @@ def test_nothing_is_sent_for_other_studies_or_mixed_patients(bench, change, stat
 def test_a_delivery_waits_while_later_images_may_replace_its_result(bench):
     bench.send(phantom())
     bench.releases_after(2)
-    bench.send(repeated(series(phantom(), T2), 9))
+    bench.send(repeated(series(phantom(), T2), 9, EchoTime=5))
     bench.wait(0.1)
-    bench.work.deliver(bench, *bench.released[0], attempt=1)
-    assert [(one["state"], one["attempts"]) for one in bench.study["deliveries"]] == [("pending", 0)] * 2
-    assert bench.released[1:] == bench.released[:1], "the next attempt was not enqueued"
+    bench.deliver()
+    assert [(one["state"], one["attempts"]) for one in bench.study["deliveries"]] == [("pending", 0)] * 4
+    bench.wait(3)
+    bench.deliver()
+    assert [(one["state"], one["attempts"]) for one in bench.study["deliveries"]] == [("pending", 1)] * 4
 
 
 def test_a_second_patient_cancels_what_was_not_yet_delivered(bench):
     bench.send(phantom())
     bench.releases_after(2)
-    bench.send(changed(phantom(), PatientID="OTHER"))
-    bench.wait(0.5)
+    bench.send(changed(phantom()[:5], PatientID="OTHER"))
+    bench.wait(3)
     assert {one["state"] for one in bench.study["deliveries"]} == {"cancelled"}
 
 
@@ -281,7 +207,7 @@ def test_acknowledged_images_survive_a_restart_before_they_were_indexed(bench, l
 
 def test_an_unreadable_object_is_refused_and_a_resend_repairs_a_truncated_one(bench):
     datasets = phantom()
-    assert bench.intake.receive(Association(), "SCANNER", encoded(datasets[0])[:400]) == CANNOT_UNDERSTAND
+    assert bench.store(Association(), encoded(datasets[0])[:400]) == CANNOT_UNDERSTAND
     bench.send(changed(datasets[:1], PixelData=b"\0\0") + datasets[1:])
     assert "damaged or missing pixel data" in bench.releases_after(2)["reason"]
     bench.send(datasets)
@@ -289,4 +215,4 @@ def test_an_unreadable_object_is_refused_and_a_resend_repairs_a_truncated_one(be
 
 
 def test_backoff_doubles_up_to_a_minute():
-    assert [backoff_s(attempt) for attempt in (1, 2, 3, 4, 8, 10_000)] == [0, 1, 2, 4, 60, 60]
+    assert [backoff_s(attempt) for attempt in (0, 1, 2, 3, 7, 10_000)] == [0, 1, 2, 4, 60, 60]

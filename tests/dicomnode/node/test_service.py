@@ -11,29 +11,13 @@ from pydicom.uid import MRImageStorage
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification
 
-from dicomnode import network
 from dicomnode.errors import NodeError
+from dicomnode.network import sender
+from dicomnode.peers import Peer
 from dicomnode.round_trip import Inbox
 from tests.support import needs
-from tests.support.processes import Node, dicomnode, free_port, until
-from tests.support.studies import T2, as_new_study, phantom, series
-
-QUICK = "[waits]\ncomplete_s = 0.3\nirregular_s = 0.5\n"
-
-
-def small_study(**attributes):
-    datasets = as_new_study(series(phantom(), T2)[:3], **attributes)
-    return datasets, datasets[0].StudyInstanceUID
-
-
-def toy_node(folder, *ports, config="", **settings):
-    return Node(
-        folder, QUICK + config, pipeline="toy", send_to=[f"PACS@127.0.0.1:{port}" for port in ports], **settings
-    )
-
-
-def reports(pacs, uid):
-    return [json.loads(one.TextValue) for one in pacs.received if one.StudyInstanceUID == uid]
+from tests.support.processes import dicomnode, free_port, reports, toy_node, until
+from tests.support.studies import phantom, small_study
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +112,7 @@ def destination(sop_class, status):
     entity = AE("PACS")
     entity.add_supported_context(sop_class)
     server = entity.start_server(("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_STORE, lambda event: status)])
-    yield network.Destination(ae_title="PACS", host="127.0.0.1", port=server.server_address[1])
+    yield Peer(ae_title="PACS", host="127.0.0.1", port=server.server_address[1])
     entity.shutdown()
 
 
@@ -142,8 +126,12 @@ def destination(sop_class, status):
     ],
 )
 def test_each_answer_of_a_destination_is_understood(sop_class, status, outcome):
-    with destination(sop_class, status) as address:
-        assert [answer.outcome for answer in network.store(phantom()[:2], address, "NODE")] == [outcome] * 2
+    datasets = phantom()[:2]
+    with (
+        destination(sop_class, status) as address,
+        sender.associated(address, "NODE", map(sender.kind_of, datasets)) as link,
+    ):
+        assert [sender.store(link, dataset).outcome for dataset in datasets] == [outcome] * 2
 
 
 def test_junk_on_the_port_leaves_it_serving(node):

@@ -11,7 +11,7 @@ CONTENTS = [b"a" * 700, b"b" * 512, b"c" * 30]
 
 
 def written(folder):
-    writer = SpoolWriter(folder, "SCANNER")
+    writer = SpoolWriter(folder, "SCANNER", "127.0.0.1")
     entries = [writer.append(content, 1000) for content in CONTENTS]
     writer.close()
     return writer.path, entries
@@ -50,7 +50,7 @@ def test_damage_in_the_middle_costs_only_that_object(tmp_path):
 
 
 def test_an_object_is_synced_before_append_returns_and_a_failure_leaves_no_trace(tmp_path, monkeypatch):
-    writer = SpoolWriter(tmp_path, "SCANNER")
+    writer = SpoolWriter(tmp_path, "SCANNER", "127.0.0.1")
     writer.append(CONTENTS[0], 0)
 
     def full_disk(descriptor):

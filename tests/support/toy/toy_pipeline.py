@@ -3,13 +3,14 @@
 import os
 import time
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import BaseModel
-from pydicom import FileMetaDataset
-from pydicom.uid import BasicTextSRStorage, ExplicitVRLittleEndian, MRImageStorage
+from pydicom.uid import BasicTextSRStorage, MRImageStorage
 
 from dicomnode.choice import Choice, Rating, Verdict
-from dicomnode.pipeline import BaseFindings, Change, Pipeline, Status
+from dicomnode.outputs import Output
+from dicomnode.pipeline import Analyser, BaseFindings, Change, Pipeline, Status
 
 
 class ToySettings(BaseModel):
@@ -20,13 +21,13 @@ class ToyFindings(BaseFindings):
     mean: float | None = None
 
 
-class ToyAnalyser:
+class ToyAnalyser(Analyser):
     fingerprint = "toy"
 
     def __init__(self, settings):
         self.hold_while = settings.hold_while
 
-    def analyse(self, choice, clinical):
+    def analyse(self, choice):
         stack = choice.inputs["image"]
         misbehaviour = stack.header.study_description
         if misbehaviour == "crash":
@@ -34,36 +35,30 @@ class ToyAnalyser:
         if misbehaviour == "raise":
             raise KeyError(stack.header.patient.name)
         if self.hold_while and self.hold_while.exists():
-            self.hold_while.with_suffix(".reached").touch()
+            self.hold_while.with_suffix(".reached").write_text(str(os.getppid()))
         while misbehaviour == "hang" or (self.hold_while and self.hold_while.exists()):
             time.sleep(0.05)
         return ToyFindings(status=Status.ANALYSED, mean=float(stack.read_volume().voxels.mean()))
 
 
 def encode(findings, context):
-    dataset = context.source(context.identity)
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    dataset.SOPClassUID, dataset.Modality, dataset.SeriesDescription = BasicTextSRStorage, "SR", "Toy"
-    dataset.SeriesInstanceUID, dataset.SOPInstanceUID = context.uid("series"), context.uid("report")
-    dataset.Manufacturer, dataset.TextValue = context.equipment["manufacturer"], findings.as_json()
-    return dataset
+    dataset = context.new_object("report", "SR")
+    dataset.TextValue = findings.as_json()
+    return [dataset]
 
 
 class ToyPipeline(Pipeline):
     settings_type = ToySettings
     findings_type = ToyFindings
+    outputs: ClassVar = {"report": Output((BasicTextSRStorage,), 9001, "AI toy (research)")}
     sop_classes = frozenset({MRImageStorage})
 
     def choose(self, study):
         verdicts = {one.header.series_uid: Verdict("any", one is study.series[0], "first") for one in study.series}
         return Choice(Rating.COMPLETE, None, verdicts, {"image": study.series[0].stacks[0]})
 
-    def load(self, models, device):
+    def load(self, models, compute):
         return ToyAnalyser(self.settings)
-
-    def refusal(self, choice, status, reason):
-        return ToyFindings(status=status, reason=reason)
 
     def encoders(self):
         return {"report": encode}
@@ -76,6 +71,3 @@ class ToyPipeline(Pipeline):
 
     def describe(self, findings):
         return [f"Mean signal {findings.mean}"]
-
-    def demo_study(self):
-        return []

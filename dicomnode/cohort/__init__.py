@@ -1,0 +1,1 @@
+"""Studies on disk, one or many, to files on disk."""

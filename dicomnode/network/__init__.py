@@ -1,0 +1,1 @@
+"""Talking to other systems: DICOM in both directions, STOW-RS and webhooks."""
