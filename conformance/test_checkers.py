@@ -1,41 +1,57 @@
 """Other people's validators and readers, on the results of real studies and of awkward ones."""
 
 import json
+import re
 import subprocess
 
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from pydicom import dcmread
+from rt_utils import RTStructBuilder
 
+from dicomnode.clinical import Clinical, Review
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.volume import Volume
+from dicomnode.processing import Order, Processor
 from dicomnode.result_context import Lineage
+from dicomnode.settings import Settings
+from dicomnode_prostate.outputs.words import impression
 from tests.support import needs
 from tests.support.rewrites import as_enhanced
-from tests.support.studies import changed, objects_of, phantom, read_folder, study_of
+from tests.support.studies import changed, objects_of, phantom, read_folder, study_of, two_lesions
 
 ABSENT = dict.fromkeys(
     ["PatientName", "PatientID", "PatientSex", "StudyDate", "StudyTime", "SliceThickness", "FrameOfReferenceUID"]
 )
 AWKWARD = {
     "negative": lambda: phantom(lesion_lps_mm=None),
-    "extension": lambda: phantom(lesion_lps_mm=(19.0, 13.0, 0.0)),
     "gland only": lambda: phantom()[:22],
     "no T2": lambda: phantom()[22:],
+    "incomplete": lambda: phantom()[:-7],
+    "two lesions": two_lesions,
+    "accented": lambda: changed(phantom(), SpecificCharacterSet="ISO_IR 100", PatientName="Test^Åéü"),
+    "japanese": lambda: changed(
+        phantom(), SpecificCharacterSet=["", "ISO 2022 IR 87"], PatientName="Test^Name=試験^名前"
+    ),
     "absent attributes": lambda: changed(phantom(), **ABSENT),
 }
 
 
-def tool(*arguments):
+def tool(*arguments, check=True):
     done = subprocess.run([needs.program(arguments[0]), *map(str, arguments[1:])], capture_output=True, text=True)
     output = done.stdout + done.stderr
-    assert done.returncode == 0, output
+    assert done.returncode == 0 or not check, output
     return output
 
 
-def written(result, folder):
+def written(result, study, folder):
+    """With the images that it refers to, which dcentvfy wants to see."""
+    (folder / "sources").mkdir(exist_ok=True)
+    for number, source in enumerate(result.choice.instances or study.instances):
+        (folder / "sources" / f"{number}.dcm").write_bytes(source.open().read())
     for one in result.objects:
-        (folder / f"{one.output}.dcm").write_bytes(one.content)
+        (folder / one.file_name).write_bytes(one.content)
     return folder
 
 
@@ -47,29 +63,73 @@ def case(request, processor, tmp_path_factory):
         study = study_of(as_enhanced(read_folder(needs.real_data() / "studies" / "ProstateX-0002")))
     else:
         (study,) = read_studies(needs.real_data() / "studies" / request.param).studies
-    result = processor.process(study)
+    result = processor.process(study, Order([name for name in processor.outputs if name != "source_t2"]))
     assert "internal error" not in (result.findings.reason or "")
-    return result, written(result, tmp_path_factory.mktemp("results"))
+    return result, written(result, study, tmp_path_factory.mktemp("results"))
 
 
 def assert_valid(folder):
-    for path in folder.glob("*.dcm"):
+    overlays = sorted(folder.glob("overlay-*.dcm"))
+    for path in set(folder.glob("*.dcm")) - set(overlays[1:-1]):
         assert [line for line in tool("dciodvfy", "-new", path).splitlines() if line.startswith("Error")] == []
+    # The scanner's own images refer to localizers. And dcentvfy looks for an object with the UID of the study that
+    # a structure set names, as PS3.3 C.8.8.5.4 has it do.
+    study_uid = dcmread(folder / "sr.dcm").StudyInstanceUID
+    not_ours = re.compile(rf"referenced - (\S+ for file <\S+/sources/|{study_uid} for file <\S+/rtstruct)")
+    lines = tool("dcentvfy", *folder.rglob("*.dcm"), check=False).splitlines()
+    assert [line for line in lines if line.startswith(("Error", "Abort")) and not not_ours.search(line)] == []
     assert "Oncology Measurement Report" in tool("dsrdump", folder / "sr.dcm")
 
 
-def test_dciodvfy_and_dsrdump_find_no_error(case):
+def test_dciodvfy_dcentvfy_and_dsrdump_find_no_error(case):
     assert_valid(case[1])
 
 
-def test_a_revision_is_valid_too(processor, tmp_path):
-    earlier = tuple(one.reference for one in processor.process(study_of(phantom())).objects)
-    assert_valid(written(processor.process(study_of(phantom()), Lineage(2, earlier)), tmp_path))
+def test_a_reviewed_revision_with_extension_and_sextant_segments_is_valid_too(tmp_path):
+    analysis = {"sextant_segments": True, "extension_rule": "paper", "extension_contact_mm": 1, "extension_alpha": 0.1}
+    processor = Processor(Settings(analysis=analysis))
+    study = study_of(changed(two_lesions(), SpecificCharacterSet="ISO_IR 100", PatientName="Test^Åéü"))
+    first = processor.process(study, Order(["sr"]))
+    earlier = tuple(one.reference for one in first.objects)
+    (tmp_path / "earlier").mkdir()
+    written(first, study, tmp_path / "earlier")
+    clinical = Clinical(psa_ng_ml=6.2, review=Review(reviewer="読影医", rejected=("lesion_2",)))
+    result = processor.process(study, Order(["sr", "overlay", "pdf", "rtstruct"], clinical, Lineage(2, earlier)))
+    assert_valid(written(result, study, tmp_path))
+    objects = objects_of(result)
+    labels = [segment.SegmentLabel for segment in objects["seg"].SegmentSequence]
+    assert (labels[4], sum(label.startswith("Sextant") for label in labels)) == ("Extension (unvalidated)", 6)
+    assert {str(one.PatientName) for one in objects.values()} == {"Test^Åéü"}
+    assert processor.pipeline.read_report(objects["sr"]).as_json() == result.findings.as_json()
+
+
+def test_poppler_reads_the_pdf(case, tmp_path):
+    result, _ = case
+    (tmp_path / "report.pdf").write_bytes(objects_of(result)["pdf"].EncapsulatedDocument)
+    text = " ".join(tool("pdftotext", tmp_path / "report.pdf", "-").split())
+    assert impression(result.findings) in text
+    assert "not for diagnosis" in text
+
+
+@pytest.mark.parametrize("name", needs.STUDY_NAMES)
+def test_rt_utils_turns_the_structure_set_back_into_the_masks(processor, data, name, tmp_path):
+    result = processor.process(read_studies(data / "studies" / name).studies[0], Order(["source_t2", "rtstruct"]))
+    (tmp_path / "t2").mkdir()
+    for one in result.objects:
+        (tmp_path / ("t2" if one.output == "source_t2" else "") / one.file_name).write_bytes(one.content)
+    read = RTStructBuilder.create_from(str(tmp_path / "t2"), str(tmp_path / "rtstruct.dcm"))
+    masks = {"Prostate": "gland"} | {f"Lesion {one.number}": f"lesion_{one.number}" for one in result.findings.lesions}
+    assert read.get_roi_names() == list(masks)
+    for roi, key in masks.items():
+        theirs, ours = np.moveaxis(read.get_roi_mask_by_name(roi), 2, 0), result.findings.mask_volumes[key].voxels > 0
+        assert 2 * (theirs & ours).sum() / (theirs.sum() + ours.sum()) >= 0.97
+    contours = [one for roi in read.ds.ROIContourSequence for one in roi.ContourSequence]
+    assert min(one.NumberOfContourPoints for one in contours) >= 3
 
 
 def test_dcmqi_reads_the_same_voxels(case, tmp_path):
     result, folder = case
-    masks = result.findings.masks
+    masks = result.findings.maps
     if masks is None:
         assert not (folder / "seg.dcm").exists()
         return
@@ -98,12 +158,15 @@ def test_dcmqi_reads_the_same_numbers(case, tmp_path):
     findings = result.findings
     assert ("Prostate" in groups) == (findings.gland is not None)
     if findings.gland:
-        assert numbers("Prostate") == {"118565006": findings.gland.volume_ml}
+        assert list(numbers("Prostate").values()) == [
+            getattr(findings.gland, name) for name in ("volume_ml", "width_mm", "depth_mm", "length_mm")
+        ]
         assert groups["Prostate"]["segmentationSOPInstanceUID"] == objects_of(result)["seg"].SOPInstanceUID
     for number, lesion in enumerate(findings.lesions or (), 1):
-        sizes = [lesion.volume_ml, lesion.longest_diameter_mm, lesion.mean_adc_um2_s, 100 * lesion.probability]
+        sizes = [lesion.longest_diameter_mm, lesion.volume_ml, lesion.mean_adc_um2_s, 100 * lesion.probability]
         expected = [*sizes, lesion.capsule_contact_mm, *lesion.centroid_lps_mm]
         assert list(numbers(f"Lesion {number}").values()) == pytest.approx(expected)
     for name, sextant in (findings.sextants or {}).items():
-        assert numbers(f"Sextant {name.words}")["P_SIGNIFICANT"] == pytest.approx(100 * sextant.probability)
+        percent = numbers(f"Sextant {name.words}").get("P_SIGNIFICANT")
+        assert percent == (pytest.approx(100 * sextant.probability) if sextant.seen else None)
         assert groups[f"Sextant {name.words}"]["Laterality"]["CodeMeaning"].lower() == name.side

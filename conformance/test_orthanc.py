@@ -31,8 +31,8 @@ def test_each_real_study_ends_with_one_result_set_in_orthanc(data, processor, tm
 def test_every_output_arrives_by_stow_rs(processor, tmp_path):
     outputs = list(processor.outputs)
     with Orthanc(tmp_path, dicomweb=True) as orthanc:
-        config = f'[[destinations]]\nname = "web"\nstow_url = "{orthanc.url}/dicom-web"\noutputs = {outputs}\nrelease = "Automatic"'
-        with Node(tmp_path, config) as node:
+        config = f'[[destinations]]\nname = "web"\nstow_url = "{orthanc.url}/dicom-web"\noutputs = {outputs}'
+        with Node(tmp_path, config + '\nrelease = "Automatic"') as node:
             node.send(datasets := phantom())
             study = node.outcome(datasets[0].StudyInstanceUID)
             assert "ok     Destination web" in node.command("doctor").stdout

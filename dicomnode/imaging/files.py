@@ -48,7 +48,7 @@ class File(NamedTuple):
     def why_unreadable(self, error: Exception) -> str | None:
         """None for a file of another kind."""
         if not isinstance(error, InvalidDicomError):
-            return str(error)
+            return str(error) or f"it is damaged ({type(error).__name__})"
         return "it is not a DICOM file" if self.name.lower().endswith((".dcm", ".ima")) else None
 
 

@@ -48,7 +48,7 @@ class _Attempt:
 
     def due(self) -> list[Row]:
         """Images that came since the release may replace this result, so it waits with them."""
-        query = sa.select(deliveries).join(results).join(studies).order_by(deliveries.c.id)
+        query = sa.select(deliveries).select_from(deliveries.join(results).join(studies)).order_by(deliveries.c.id)
         going = (deliveries.c.state == DeliveryState.PENDING, studies.c.state != StudyState.WAITING)
         with self.node.engine.connect() as connection:
             return list(connection.execute(query.where(self.mine, *going)))

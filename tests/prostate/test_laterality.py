@@ -4,7 +4,14 @@ import random
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from dicomnode.processing import Order
+from dicomnode_prostate.analysis.shapes import widest_slice
+from dicomnode_prostate.outputs.structures import lesion_rgb
+from dicomnode_prostate.pictures.diagram import draw_diagram
+from dicomnode_prostate.pictures.overlay import mark_sides
+from dicomnode_prostate.pictures.panels import draw_panels
 from tests.support.studies import objects_of, phantom, segment_points, sr_group, sr_items, study_of
 
 LEFT, BACK, HEAD = np.eye(3)
@@ -28,7 +35,7 @@ def analysed(processor, lesion, axes=ORIENTATIONS["standard"]):
     random.Random(0).shuffle(datasets)
     for number, dataset in enumerate(datasets):
         dataset.InstanceNumber = number
-    return processor.process(study_of(datasets))
+    return processor.process(study_of(datasets), Order(["sr", "overlay", "rtstruct"]))
 
 
 @pytest.mark.parametrize("orientation", ORIENTATIONS)
@@ -50,6 +57,45 @@ def test_the_lesion_keeps_its_side(processor, orientation, side, x_mm, side_code
     sextant = sr_group(objects["sr"], f"Sextant {side} mid")
     assert sr_items(sextant, "Finding Site")[0].ContentSequence[0].ConceptCodeSequence[0].CodeValue == side_code
     assert int(sr_items(sextant, "category")[0].ConceptCodeSequence[0].CodeMeaning[8]) >= 3
+    assert findings.lesions[0].sectors[0] == f"{side}_mid_PZpl"
+
+    outline = np.concatenate(
+        [np.reshape(one.ContourData, (-1, 3)) for one in objects["rtstruct"].ROIContourSequence[1].ContourSequence]
+    )
+    assert np.linalg.norm(outline.mean(axis=0) - truth) < 3
+    assert_pictures_show(result, side, truth)
+
+
+def pixels_of(colour, picture):
+    return np.argwhere((picture == colour).all(axis=-1))
+
+
+def assert_pictures_show(result, side, truth):
+    objects, colour = objects_of(result), lesion_rgb(result.findings.lesions[0])
+    overlays = [one for name, one in objects.items() if name.startswith("overlay")]
+    source = next(
+        one
+        for one in result.choice.inputs["t2"].instances
+        if one.header.instance_number == result.findings.lesions[0].image_number
+    )
+    overlay = next(
+        one for one in overlays if one.SourceImageSequence[0].ReferencedSOPInstanceUID == source.header.sop_instance_uid
+    )
+    steps = np.reshape(overlay.ImageOrientationPatient, (2, 3)).astype(float)[::-1] * 0.625
+    drawn = np.median(pixels_of(colour, overlay.pixel_array[:-30]), axis=0) @ steps + overlay.ImagePositionPatient
+    assert np.linalg.norm(drawn - truth) < 5
+
+    # The letter L has less ink than R, and must stand at the edge that faces the patient's left.
+    marks = Image.new("RGB", (256, 256))
+    mark_sides(marks, result.choice.inputs["t2"].grid, 20)
+    sideways = (pixels_of((255, 255, 255), np.asarray(marks)) - 127.5) @ steps[:, 0]
+    assert 0 < (sideways > 30).sum() < (sideways < -30).sum()
+
+    # Radiological orientation: the patient's right is on the viewer's left.
+    panel = np.asarray(draw_panels(result.findings, widest_slice(result.findings.maps.lesions[0]), 300))[:, :300]
+    assert (pixels_of(colour, panel)[:, 1].mean() > 150) == (side == "left")
+    marker = pixels_of(colour, np.asarray(draw_diagram(result.findings)))
+    assert (marker[:, 1].mean() > 236) == (side == "left")
 
 
 @pytest.mark.parametrize("orientation", ["standard", "head first slices"])

@@ -1,11 +1,20 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pydicom.multival import MultiValue
 
+from dicomnode.imaging.grid import Grid
+from dicomnode.imaging.volume import Volume
+from dicomnode.processing import Order, Processor
+from dicomnode.settings import Settings
+from dicomnode_prostate.analysis.sectors import sectors_of
+from dicomnode_prostate.analysis.sextants import Sextant, SextantFrame
 from dicomnode_prostate.compare import compare
 from dicomnode_prostate.findings import Findings
+from dicomnode_prostate.outputs.vocabulary import SECTORS
+from dicomnode_prostate.phantom import LEFT_MID_PERIPHERAL
 from tests.support.studies import (
     T2,
     changed,
@@ -102,6 +111,70 @@ def test_uids_repeat_for_the_same_inputs_and_change_with_the_patient(processor, 
 
     assert uids(phantom()[::-1]) == {one.reference for one in result.objects}
     assert uids(changed(phantom(), PatientName="Corrected^Name")).isdisjoint(uids(phantom()))
+
+
+def test_the_pictures_hold_no_identity_and_keep_the_deidentification(processor, result):
+    other = changed(
+        phantom(),
+        PatientName="Other^Name",
+        PatientID="2",
+        StudyDate="20200202",
+        PatientIdentityRemoved="YES",
+        DeidentificationMethod="Basic",
+    )
+    objects = objects_of(
+        processor.process(study_of(other), Order(["summary", "overlay", "pdf", "probability_map", "rtstruct"]))
+    )
+    for name in ("summary", "overlay-011"):
+        assert objects[name].PixelData == objects_of(result)[name].PixelData
+    assert {(one.PatientIdentityRemoved, one.DeidentificationMethod) for one in objects.values()} == {("YES", "Basic")}
+
+
+def test_the_probability_map_peaks_in_the_lesion(processor):
+    parametric_map = objects_of(processor.process(study_of(phantom()), Order(["probability_map"])))["probability_map"]
+    frame, row, column = np.unravel_index(parametric_map.pixel_array.argmax(), parametric_map.pixel_array.shape)
+    corner = parametric_map.PerFrameFunctionalGroupsSequence[frame].PlanePositionSequence[0].ImagePositionPatient
+    assert np.linalg.norm(np.add(corner, (0.625 * column, 0.625 * row, 0)) - LEFT_MID_PERIPHERAL) < 6
+    assert 50 < parametric_map.pixel_array.max() <= 100
+
+
+def test_positive_negative_incomplete_and_refused_pages_differ_at_a_glance(processor):
+    healthy = phantom(lesion_lps_mm=None)
+    results = [
+        processor.process(study_of(one), Order(list(processor.outputs)))
+        for one in (phantom(), healthy, healthy[:-7], healthy[:22])
+    ]
+    assert len({tuple(objects_of(one)["summary"].pixel_array[2, 2]) for one in results}) == 4
+    assert list(objects_of(results[-1])) == ["seg", "sr", "summary", "pdf"]
+
+
+def test_series_numbers_and_descriptions_can_be_set():
+    processor = Processor(Settings(series={"sr": {"number": 77, "description": "KI (AI) Befund, research"}}))
+    sr = objects_of(processor.process(study_of(phantom()[22:])))["sr"]
+    assert (sr.SeriesNumber, sr.SeriesDescription) == (77, "NOT ANALYSED KI (AI) Befund, research")
+
+
+@pytest.mark.parametrize(
+    ("point", "zone", "sector"),
+    [
+        ((6, 15, 0), 1, "left_mid_PZpm"),
+        ((-17, 10, 0), 1, "right_mid_PZpl"),
+        ((21, -5, 0), 1, "left_mid_PZa"),
+        ((-8, -9, -12), 2, "right_apex_TZa"),
+        ((8, 2, 0), 2, "left_mid_TZp"),
+        ((4, -17, 0), 2, "left_mid_AS"),
+        ((-5, 10, 12), 2, "right_base_CZ"),
+    ],
+)
+def test_a_spot_in_an_ellipsoid_gets_its_sector_and_that_sectors_code(point, zone, sector):
+    grid = Grid.axial((17, 61, 61), (3, 1, 1))
+    points = grid.to_lps(np.moveaxis(np.indices(grid.shape), 0, -1)) - grid.centre_lps_mm
+    gland = Volume(((points / (25, 20, 22)) ** 2).sum(axis=-1) < 1, grid)
+    spot, index = np.linalg.norm(points - point, axis=-1) < 2, SextantFrame.of(gland).index_map(grid)
+    sextant = Sextant(sector.rpartition("_")[0])
+    assert sectors_of(spot, zone, [sextant], gland.with_voxels(gland.voxels * zone), index) == (sector,)
+    assert sextant.side in SECTORS[sector].meaning.lower()
+    assert (len({code.value for code in SECTORS.values()}), SECTORS["left_base_PZpm"].value) == (38, "836427009")
 
 
 BASELINE = json.loads((Path(__file__).parent / "findings-format-1.json").read_text())

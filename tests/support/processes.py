@@ -23,9 +23,9 @@ COMMAND = [sys.executable, "-m", "dicomnode"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "tests" / "support" / "toy")}
 
 
-def dicomnode(*arguments, expect=0, **environment):
+def dicomnode(*arguments, expect=0, stdin="", **environment):
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=ENVIRONMENT | environment
+        [*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, text=True, env=ENVIRONMENT | environment
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == expect, done.stdout + done.stderr
@@ -42,7 +42,7 @@ def free_port():
             return port
 
 
-def until(condition, timeout_s=90):
+def until(condition, timeout_s=60):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"

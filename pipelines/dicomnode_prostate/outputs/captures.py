@@ -43,7 +43,8 @@ def encode_overlay(findings: Findings, context: ResultContext) -> list[Dataset]:
 
 
 def _capture(context: ResultContext, output: str, number: int, rgb: NDArray[np.uint8]) -> Dataset:
-    capture = context.new_object(output, "OT", number)
+    # With the modality OT, OHIF lays a cine player over the verdict.
+    capture = context.new_object(output, "MR", number)
     capture.ImageType, capture.ConversionType = ["DERIVED", "SECONDARY"], "WSD"
     capture.BodyPartExamined, capture.PatientOrientation = "PROSTATE", None
     # The attribute says whether the pixels identify the patient, which only the scanner's own could.

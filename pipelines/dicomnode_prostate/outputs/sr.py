@@ -71,8 +71,8 @@ def _impression(findings: Findings, context: ResultContext) -> Any:
     review, revision = findings.review, context.lineage.revision
     texts = [
         (codes.IMPRESSION, words.impression(findings)),
-        *((codes.FINDING, words.lesion_line(lesion)) for lesion in findings.lesions or ()),
-        (codes.FINDING, words.gland_line(findings)),
+        *((codes.IN_BRIEF, words.lesion_line(lesion)) for lesion in findings.lesions or ()),
+        (codes.IN_BRIEF, words.gland_line(findings)),
         (codes.REVIEWER, review.reviewer if review else None),
         *((codes.REJECTED, line) for line in (review.rejected if review else ())),
         (

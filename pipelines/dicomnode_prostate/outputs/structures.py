@@ -12,9 +12,10 @@ Colour = tuple[int, int, int]
 
 # From the palettes of Okabe and Ito, and of Paul Tol, which colour-blind readers can tell apart.
 GLAND_RGB, EXTENSION_RGB = (86, 180, 233), (255, 255, 255)
-_ZONES = {"peripheral": (PERIPHERAL, (0, 158, 115)), "transition": (TRANSITION, (0, 114, 178))}
+# The zones are dark, so that a lesion still stands out where a viewer blends it with them.
+_ZONES = {"peripheral": (PERIPHERAL, (51, 34, 136)), "transition": (TRANSITION, (0, 114, 178))}
 _LESION_RGB = ((255, 110, 20), (240, 228, 66), (204, 121, 167), (230, 159, 0), (238, 51, 119), (187, 204, 51))
-_SEXTANT_RGB = ((51, 34, 136), (68, 170, 153), (17, 119, 51), (153, 153, 51), (136, 34, 85), (170, 68, 153))
+_SEXTANT_RGB = ((0, 158, 115), (68, 170, 153), (17, 119, 51), (153, 153, 51), (136, 34, 85), (170, 68, 153))
 
 # Tracking identifiers. Each segment of the SEG shares its own with a group of the SR.
 GLAND = "Prostate"

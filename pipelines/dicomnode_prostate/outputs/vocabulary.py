@@ -19,7 +19,6 @@ REPORT_TITLE = Code("126001", "DCM", "Oncology Measurement Report")
 PROCEDURE = Code("719178004", "SCT", "Multiparametric MRI of prostate")
 ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 COMMENT = Code("121106", "DCM", "Comment")
-FINDING = Code("121071", "DCM", "Finding")
 EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 INDEX_LESION = Code("C110961", "NCIt", "Index lesion")
 TRACKING_IDENTIFIER = Code("112039", "DCM", "Tracking Identifier")
@@ -85,6 +84,7 @@ STATUSES = {
     Status.NOT_ANALYSED: _private("NOT_ANALYSED", "NOT ANALYSED"),
 }
 IMPRESSION = _private("IMPRESSION", "Algorithm's impression")
+IN_BRIEF = _private("IN_BRIEF", "In brief")
 REASON = _private("REASON", "Why the study was not analysed")
 NOTE = _private("NOTE", "Note on the images")
 MODELS = _private("MODELS", "Model bundle version")

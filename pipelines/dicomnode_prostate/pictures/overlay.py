@@ -45,7 +45,7 @@ def draw_overlay(findings: Findings, t2: Volume, revision: int) -> list[NDArray[
             pixels[box[1:]][outline[index]] = one.rgb
         picture = Image.fromarray(pixels)
         write(picture, (4, size), heading, size, halo=True)
-        _mark_sides(picture, t2.grid, size + 4)
+        mark_sides(picture, t2.grid, size + 4)
         legend = [("White: extension, unvalidated", WHITE)] if has_extension(shown, index) else []
         for one in (one for one in shown if one.mask[index].any()):
             if lesion := one.lesion:
@@ -61,7 +61,7 @@ def draw_overlay(findings: Findings, t2: Volume, revision: int) -> list[NDArray[
     return pictures
 
 
-def _mark_sides(picture: Image.Image, grid: Grid, size: int) -> None:
+def mark_sides(picture: Image.Image, grid: Grid, size: int) -> None:
     """At the two edges that face the patient's sides, whichever way the pixels are stored."""
     down, across = grid.steps_lps_mm[1:, 0] / grid.spacing_mm[1:]
     middle = np.array(picture.size) / 2

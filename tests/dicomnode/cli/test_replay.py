@@ -49,7 +49,7 @@ def test_via_checks_an_installed_node_and_nothing_reaches_its_pacs(recorded, tmp
     ):
         arguments = ("replay", recorded / "cases", "--baseline", recorded / "baseline", "--via", node.address)
         assert "3 unchanged" in dicomnode(*arguments, "--listen", port).stdout
-        assert node.study(phantom()[0].StudyInstanceUID) == {"state": "waiting"}, "the UIDs were not renewed"
+        assert node.study(phantom()[0].StudyInstanceUID)["state"] == "waiting", "the UIDs were not renewed"
     assert pacs.received == []
     assert "go together" in dicomnode(*arguments, expect=2).stderr
     assert "does not answer" in dicomnode(*arguments, "--listen", port, expect=1).stdout

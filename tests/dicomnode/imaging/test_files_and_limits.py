@@ -12,12 +12,13 @@ import pytest
 from pydicom.fileset import FileSet
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
-from dicomnode import network
 from dicomnode.errors import NodeError
 from dicomnode.imaging import limits
 from dicomnode.imaging.files import read_studies
+from dicomnode.network import acceptor
+from dicomnode.network.sender import send_study
+from dicomnode.peers import Peer
 from dicomnode.round_trip import Inbox
-from dicomnode.settings import Destination
 from tests.support.processes import COMMAND
 from tests.support.studies import changed, encoded, phantom, repeated, write_study
 
@@ -113,13 +114,12 @@ def test_too_many_images_are_refused(phantom_folder, monkeypatch):
 
 
 def test_an_oversized_object_is_cut_off_on_the_wire_and_the_next_is_taken(monkeypatch):
-    monkeypatch.setattr(network, "MAX_OBJECT_BYTES", 1 << 20)
+    monkeypatch.setattr(acceptor, "MAX_OBJECT_BYTES", 1 << 20)
     with Inbox("NODE", ("127.0.0.1", 0)) as inbox:
-        address = Destination(ae_title="NODE", host="127.0.0.1", port=inbox.port)
-        assert [one.outcome for one in network.store(changed([SLICE], PixelData=bytes(8 << 20)), address, "A")] == [
-            "try again"
-        ]
-        assert {one.outcome for one in network.store(phantom(), address, "A")} == {"stored"}
+        address = Peer(ae_title="NODE", host="127.0.0.1", port=inbox.port)
+        with pytest.raises(NodeError, match="broke off"):
+            send_study(changed([SLICE], PixelData=bytes(8 << 20)), address, "A")
+        send_study(phantom(), address, "A")
         assert len(inbox.received) == 66
 
 

@@ -6,7 +6,6 @@ from functools import partial
 
 import pytest
 import sqlalchemy as sa
-from dicomnode.node.work import backoff_s
 from pydicom.uid import CTImageStorage, SecondaryCaptureImageStorage
 from pydicom.valuerep import TM
 
