@@ -47,7 +47,9 @@ print(json.dumps([timed(image) for image in sys.argv[1:]][1:]))
 @contextmanager
 def _storescp(command: list[str], folder: Path) -> Iterator[int]:
     port = free_port()
-    with subprocess.Popen([*command, "--output-directory", str(folder), str(port)], env=NO_DELAY, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*command, "--output-directory", str(folder), str(port)], env=NO_DELAY, stderr=subprocess.DEVNULL
+    ) as process:
         until(partial(is_listening, port))
         yield port
         process.kill()
@@ -64,7 +66,9 @@ def _receiver(name: str, folder: Path) -> Iterator[int]:
             yield orthanc.dicom_port
     else:
         is_dcmtk = name.startswith("DCMTK")
-        with _storescp([needs.dcmtk("storescp")] if is_dcmtk else [sys.executable, "-m", "pynetdicom", "storescp"], folder) as port:
+        with _storescp(
+            [needs.dcmtk("storescp")] if is_dcmtk else [sys.executable, "-m", "pynetdicom", "storescp"], folder
+        ) as port:
             yield port
     shutil.rmtree(folder)
 
@@ -79,7 +83,9 @@ def intake(studies: list[Path], scratch: Path, options: argparse.Namespace) -> N
         megabytes = sum(path.stat().st_size for path in study.iterdir()) / 1e6
         print(f"Intake of 2,000 images made from {source.name}, {megabytes:.0f} MB, in s")
         for name, own in times.items():
-            print(f"  {name}: {spread(own)}, {statistics.median(times['Orthanc']) / statistics.median(own):.2f}x Orthanc's rate")
+            print(
+                f"  {name}: {spread(own)}, {statistics.median(times['Orthanc']) / statistics.median(own):.2f}x Orthanc's rate"
+            )
 
 
 def latency(studies: list[Path], scratch: Path, options: argparse.Namespace) -> None:
@@ -100,7 +106,10 @@ def latency(studies: list[Path], scratch: Path, options: argparse.Namespace) -> 
 
 def sustained(studies: list[Path], scratch: Path, options: argparse.Namespace) -> None:
     originals = [three_series(folder) for folder in studies]
-    folders = [write_study(as_new_study(originals[n % len(originals)]), scratch / "in" / str(n)) for n in range(_SUSTAINED_STUDIES)]
+    folders = [
+        write_study(as_new_study(originals[n % len(originals)]), scratch / "in" / str(n))
+        for n in range(_SUSTAINED_STUDIES)
+    ]
     with Orthanc(scratch) as orthanc, Node(scratch, send_to=[orthanc.address]) as node:
         os.sync()
         started = time.perf_counter()
@@ -109,7 +118,9 @@ def sustained(studies: list[Path], scratch: Path, options: argparse.Namespace) -
         while (found := node.status(1))["counts"] != {"analysed": len(folders)} or found["pending_deliveries"]:
             time.sleep(0.5)
         rate = len(folders) * 3600 / (time.perf_counter() - started)
-        print(f"Sustained: {rate:.0f} studies an hour over {len(folders)}. Peak memory {peak_mb(node.process.pid):.0f} MB")
+        print(
+            f"Sustained: {rate:.0f} studies an hour over {len(folders)}. Peak memory {peak_mb(node.process.pid):.0f} MB"
+        )
 
 
 def _t2_files(studies: list[Path], scratch: Path, processor: Processor) -> list[str]:
@@ -121,7 +132,9 @@ def _t2_files(studies: list[Path], scratch: Path, processor: Processor) -> list[
 
 
 def _compare(what: str, ours: list[float], theirs: list[float]) -> None:
-    print(f"{what}: {spread(ours)} s, TAPS {spread(theirs)} s, {statistics.median(theirs) / statistics.median(ours):.1f}x")
+    print(
+        f"{what}: {spread(ours)} s, TAPS {spread(theirs)} s, {statistics.median(theirs) / statistics.median(ours):.1f}x"
+    )
 
 
 def analysis(studies: list[Path], scratch: Path, options: argparse.Namespace) -> None:
@@ -132,7 +145,9 @@ def analysis(studies: list[Path], scratch: Path, options: argparse.Namespace) ->
 
     ours = [seconds(partial(find, folder)) for folder in (studies[0], *studies)][1:]
     images = _t2_files(studies, scratch, processor)
-    done = subprocess.run([options.taps / "bin" / "python", "-c", _TAPS_TIMER, images[0], *images], capture_output=True, check=True)
+    done = subprocess.run(
+        [options.taps / "bin" / "python", "-c", _TAPS_TIMER, images[0], *images], capture_output=True, check=True
+    )
     _compare("Warm analysis", ours, json.loads(done.stdout.splitlines()[-1]))
 
 
@@ -151,7 +166,9 @@ def main() -> None:
     parser.add_argument("measures", nargs="*", default=list(measures))
     parser.add_argument("--taps", type=Path)
     parser.add_argument("--rounds", type=int, default=_ROUNDS)
-    parser.add_argument("--receivers", nargs="+", default=["dicomnode", "Orthanc", "pynetdicom's storescp", "DCMTK's storescp"])
+    parser.add_argument(
+        "--receivers", nargs="+", default=["dicomnode", "Orthanc", "pynetdicom's storescp", "DCMTK's storescp"]
+    )
     options = parser.parse_args()
     configure_logging(logging.WARNING)
     for name in options.measures:

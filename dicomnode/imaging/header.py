@@ -124,7 +124,7 @@ def read_header(dataset: Dataset) -> Header:
         **_read_image(dataset),
     )
     frames = (replace(header, **_read_image(one), frame_number=n) for n, one in enumerate(flattened_frames(dataset), 1))
-    return replace(header, frames=tuple(frames))
+    return replace(header, frames=own) if (own := tuple(frames)) else header
 
 
 def _read_image(dataset: Dataset) -> dict[str, Any]:

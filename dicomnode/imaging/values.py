@@ -2,21 +2,45 @@
 
 import math
 from collections.abc import MutableSequence
+from functools import lru_cache
 from typing import Any
 
 from pydicom import Dataset
+from pydicom.datadict import DicomDictionary, keyword_dict
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
+from pydicom.tag import BaseTag
 
 from dicomnode.imaging.parsing import DAMAGE
 
+_LONGEST_REMEMBERED_BYTES = 256
 
-def _items(dataset: Dataset, keyword: str) -> list[Any]:
+
+def _items(dataset: Dataset, keyword: str) -> tuple[Any, ...]:
     try:
-        value = dataset.get(keyword)
+        # Each public way to an undecoded element costs more than all the rest of this.
+        element = dataset._dict.get(tag := keyword_dict[keyword])  # type: ignore[call-overload]
+        if element is None:
+            return ()
+        is_plain = isinstance(element, RawDataElement) and DicomDictionary[tag][0] != "SQ"
+        if is_plain and element.length <= _LONGEST_REMEMBERED_BYTES and (encodings := dataset.original_character_set):
+            own = (tag, element.VR, element.length, element.value, 0, element.is_implicit_VR, element.is_little_endian)
+            return _decoded(own, encodings if isinstance(encodings, str) else tuple(encodings))
+        return _listed(dataset[tag].value)
     except DAMAGE:
-        return []
+        return ()
+
+
+@lru_cache(maxsize=2048)
+def _decoded(raw: tuple[Any, ...], encodings: str | tuple[str, ...]) -> tuple[Any, ...]:
+    """Nearly every value recurs in each image of a series, and decoding takes most of the time of reading a header."""
+    encoding = encodings if isinstance(encodings, str) else list(encodings)
+    return _listed(convert_raw_data_element(RawDataElement(BaseTag(raw[0]), *raw[1:]), encoding=encoding).value)
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
     if value is None or value == "":
-        return []
-    return list(value) if isinstance(value, MutableSequence) else [value]
+        return ()
+    return tuple(value) if isinstance(value, MutableSequence) else (value,)
 
 
 def first_item(dataset: Dataset, keyword: str) -> Dataset | None:

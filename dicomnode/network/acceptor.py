@@ -13,19 +13,21 @@ from typing import Any, NamedTuple, cast
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.dimse_messages import C_STORE_RQ, DIMSEMessage
-from pynetdicom.dimse_primitives import C_STORE
-from pynetdicom.dsutils import create_file_meta, encode_file_meta
 from pynetdicom.dul import DULServiceProvider
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.transport import AssociationSocket
 
 from dicomnode.errors import where_it_failed
+from dicomnode.imaging import values
 from dicomnode.imaging.limits import MAX_OBJECT_BYTES, OBJECT_TOO_LARGE
+from dicomnode.network import stencils
 
 # Some senders ignore the size that was agreed.
 _LARGEST_PDU_BYTES = 32 << 20
 _IDLE_WAIT_S = 0.1
-_PROCESSING_FAILURE = 0x0110
+_SUCCESS, _PROCESSING_FAILURE = 0x0000, 0x0110
+_AFFECTED_INSTANCE = 0x00001000
+_WHOLE_COMMAND = b"\x03"  # PS3.8 E.2
 # PS3.8 9.2: waiting for the request, and established. In these the next move is the sender's.
 _SENDERS_TURN = ("Sta2", "Sta6")
 
@@ -127,17 +129,23 @@ class Messages(DIMSEServiceProvider):
 
     def _store(self, message: Any) -> None:
         command, context = message.command_set, self.assoc._accepted_cx[message.context_id]
-        sop_class, sop_instance = command.AffectedSOPClassUID, command.AffectedSOPInstanceUID
-        meta = create_file_meta(
-            sop_class_uid=sop_class, sop_instance_uid=sop_instance, transfer_syntax=context.transfer_syntax[0]
+        sop_class, sop_instance = (
+            values.text(command, "AffectedSOPClassUID"),
+            command.get_item(_AFFECTED_INSTANCE).value,
         )
-        content = b"".join((bytes(128), b"DICM", encode_file_meta(meta), message.data_set.getbuffer()))
-        response = C_STORE()
-        response.MessageIDBeingRespondedTo = command.MessageID
-        response.AffectedSOPClassUID, response.AffectedSOPInstanceUID = sop_class, sop_instance
+        sop_instance += bytes(len(sop_instance) % 2)
+        content = (
+            stencils.file_header(sop_class, sop_instance, context.transfer_syntax[0]) + message.data_set.getbuffer()
+        )
+        # An answer must be possible before anything is stored.
+        answer = stencils.response(sop_class, sop_instance, command.MessageID, _SUCCESS)
         try:
-            response.Status = self._on_store(self.assoc, Received(sop_class, content))
+            status = self._on_store(self.assoc, Received(sop_class, content))
         except Exception as error:  # noqa: BLE001 - the sender must learn that it was not stored
             log.error("Could not take an object: %s", where_it_failed(error))
-            response.Status = _PROCESSING_FAILURE
-        self.send_msg(response, message.context_id)
+            status = _PROCESSING_FAILURE
+        if status != _SUCCESS:
+            answer = stencils.response(sop_class, sop_instance, command.MessageID, status)
+        data = P_DATA()
+        data.presentation_data_value_list.append((message.context_id, _WHOLE_COMMAND + answer))
+        self.dul.send_pdu(data)

@@ -96,7 +96,7 @@ class Assembler:
         study = self.open.get(_key(arrival)) or self._reopen(batch.connection, self._row(batch.connection, arrival))
         if not study.images:
             study.pattern.last_at = arrival.at
-        is_new = study.is_new(arrival.header.sop_instance_uid, arrival.digest)
+        is_new = arrival.readable and study.is_new(arrival.header.sop_instance_uid, arrival.digest)
         study.pattern.image_arrived(arrival.sender, arrival.at, is_new)
         if is_new:
             # A repeat from elsewhere, such as a fusion system handing the T2 back, must not change the routing.

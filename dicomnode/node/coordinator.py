@@ -1,13 +1,13 @@
 """The one thread that writes arrivals to the index, moves studies on, and deletes what has expired."""
 
 import logging
-import queue
+from collections import deque
 
 import sqlalchemy as sa
 
 from dicomnode.errors import INTERNAL_FAULT, where_it_failed
 from dicomnode.node import retention
-from dicomnode.node.arrivals import Event
+from dicomnode.node.arrivals import Arrival, Event, Unread
 from dicomnode.node.assembler import Assembler
 from dicomnode.node.context import NodeContext
 from dicomnode.node.intake import Intake
@@ -15,6 +15,8 @@ from dicomnode.node.lifecycle import Lifecycle
 
 _RETRY_S = 2.0
 _SWEEP_S = 10.0
+# Reading headers would take turns with intake on the interpreter, so it waits for a pause, but not for ever.
+_PAUSE_S, _LONGEST_UNREAD_S = 0.03, 3.0
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +24,24 @@ log = logging.getLogger(__name__)
 class Coordinator:
     def __init__(self, node: NodeContext) -> None:
         self._node, self._lifecycle = node, Lifecycle(node)
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._events: deque[Event | Unread] = deque()
         self._unindexed: list[Event] = []
+        self._urgent = False
         self._failed_at: float | None = None
         self._swept_at = self.worked_at = node.clock()
-        self.assembler, self.intake = Assembler(node), Intake(node, self._events.put)
+        self.assembler, self.intake = Assembler(node), Intake(node, self._report)
+
+    def _report(self, event: Event | Unread) -> None:
+        """Called from any thread."""
+        self._events.append(event)
+        if not isinstance(event, Unread) and not (isinstance(event, Arrival) and event.rejects is None):
+            self._urgent = True
+
+    def _images_are_streaming(self, now: float) -> bool:
+        first, last = (self._events[0], self._events[-1]) if self._events else (None, None)
+        if self._urgent or not isinstance(first, Arrival | Unread) or not isinstance(last, Arrival | Unread):
+            return False
+        return now - last.at < _PAUSE_S and now - first.at < _LONGEST_UNREAD_S
 
     def tick(self) -> None:
         now = self._node.clock()
@@ -37,7 +52,8 @@ class Coordinator:
             if self._failed_at is not None:
                 self.assembler.reload()
                 self._failed_at = None
-            self._index_arrivals()
+            if not self._images_are_streaming(now):
+                self._index_arrivals()
             self._advance_studies()
             if now - self._swept_at >= _SWEEP_S:
                 open_ids = {study.id for study in self.assembler.open.values()}
@@ -50,7 +66,9 @@ class Coordinator:
             self._failed_at = self._swept_at = now
 
     def _index_arrivals(self) -> None:
-        self._unindexed += [self._events.get() for _ in range(self._events.qsize())]
+        self._urgent = False
+        events = [self._events.popleft() for _ in range(len(self._events))]
+        self._unindexed += [event.read() if isinstance(event, Unread) else event for event in events]
         if self._unindexed:
             self.assembler.absorb(self._unindexed)
             self._unindexed = []

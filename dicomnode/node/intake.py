@@ -4,7 +4,7 @@ import logging
 import shutil
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pynetdicom.association import Association
@@ -12,12 +12,13 @@ from pynetdicom.association import Association
 from dicomnode.imaging.parsing import DAMAGE
 from dicomnode.network.acceptor import Received
 from dicomnode.node import metrics
-from dicomnode.node.arrivals import AssociationEnded, Event, Sender, read_arrival
+from dicomnode.node.arrivals import Arrival, AssociationEnded, Event, Sender, Unread, read_arrival, series_mark
 from dicomnode.node.context import NodeContext
-from dicomnode.node.spool import SpoolWriter
+from dicomnode.node.spool import SpoolEntry, SpoolWriter
 
 # PS3.4 B.2.3
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+_MAX_KNOWN_SERIES = 1000
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +28,11 @@ class _Incoming:
     sender: Sender
     writer: SpoolWriter | None = None
     warned: bool = False
+    known_series: dict[object, Arrival] = field(default_factory=dict)
 
 
 class Intake:
-    def __init__(self, node: NodeContext, report: Callable[[Event], None]) -> None:
+    def __init__(self, node: NodeContext, report: Callable[[Event | Unread], None]) -> None:
         self._node, self._settings, self._spool, self._report = node, node.settings, node.folder.spool, report
         self._incoming: dict[Association, _Incoming] = {}
         self._lock = threading.Lock()
@@ -59,35 +61,44 @@ class Intake:
             incoming = _Incoming(Sender(association.requestor.ae_title, association.requestor.address))
             with self._lock:
                 self._incoming[association] = incoming
-        status = self._take(incoming, received.content)
+        status = self._take(incoming, received)
         metrics.OBJECTS.labels(f"{status:04X}").inc()
         return status
 
-    def _take(self, incoming: _Incoming, content: bytes) -> int:
+    def _take(self, incoming: _Incoming, received: Received) -> int:
+        """The first image of each series is read before it is answered. The others need only be on disk."""
+        content, at = received.content, self._node.clock()
+        mark = (received.sop_class_uid, series_mark(content))
         try:
-            arrival = read_arrival(incoming.sender, self._node.clock(), content)
-        except DAMAGE as error:
-            log.warning("Refused an unreadable object from %a (%s)", incoming.sender.title, type(error).__name__)
-            return CANNOT_UNDERSTAND
-        if arrival is None:
-            return SUCCESS
-        is_image = arrival.header.sop_class_uid in self._node.pipeline.sop_classes
-        if is_image or arrival.rejects is not None:
+            if like := incoming.known_series.get(mark):
+                self._report(Unread(like, at, self._append(incoming, content, at, is_image=True)))
+                return SUCCESS
             try:
-                # What is left is for results, the database and rejection notes.
-                if is_image and not has_room(self._node, len(content)):
-                    raise OSError(0, f"less than min_free_mb, {self._settings.min_free_mb} MB, is free")
-                incoming.writer = incoming.writer or SpoolWriter(
-                    self._spool, incoming.sender.title, incoming.sender.address
-                )
-                arrival = arrival.spooled_as(incoming.writer.append(content, arrival.at))
-            except OSError as error:
-                if not incoming.warned:
-                    log.error("Cannot write to the spool: %s", error.strerror)
-                incoming.warned = True
-                return OUT_OF_RESOURCES
+                arrival = read_arrival(incoming.sender, at, content)
+            except DAMAGE as error:
+                log.warning("Refused an unreadable object from %a (%s)", incoming.sender.title, type(error).__name__)
+                return CANNOT_UNDERSTAND
+            if arrival is None:
+                return SUCCESS
+            is_image = arrival.header.sop_class_uid in self._node.pipeline.sop_classes
+            if is_image or arrival.rejects is not None:
+                arrival = arrival.spooled_as(self._append(incoming, content, at, is_image))
+        except OSError as error:
+            if not incoming.warned:
+                log.error("Cannot write to the spool: %s", error.strerror)
+            incoming.warned = True
+            return OUT_OF_RESOURCES
+        if is_image and mark[1] and not arrival.header.frames and len(incoming.known_series) < _MAX_KNOWN_SERIES:
+            incoming.known_series[mark] = arrival
         self._report(arrival)
         return SUCCESS
+
+    def _append(self, incoming: _Incoming, content: bytes, at: float, is_image: bool) -> SpoolEntry:
+        # What is left is for results, the database and rejection notes.
+        if is_image and not has_room(self._node, len(content)):
+            raise OSError(0, f"less than min_free_mb, {self._settings.min_free_mb} MB, is free")
+        incoming.writer = incoming.writer or SpoolWriter(self._spool, incoming.sender.title, incoming.sender.address)
+        return incoming.writer.append(content, at)
 
     def open_files(self) -> set[Path]:
         with self._lock:
