@@ -1,7 +1,7 @@
 """The node beside its peers, on loopback: python -m benchmarks.peers STUDIES [MEASURE...] [--taps VENV]
 
-STUDIES has a subfolder for each real study. The measures are intake, latency, sustained, analysis and cold; the last two
-need a virtual environment with lavlab-taps. All settings are the defaults. Figures are medians, with the range.
+STUDIES has a subfolder for each real study. The measures are intake, latency, sustained, analysis and cold; the last
+two need a virtual environment with lavlab-taps. All settings are the defaults. Figures are medians, with the range.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measuring import large_study, peak_mb, seconds, spread, study_folders, three_series
+from dicomnode.garbage import collect_seldom
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.image_files import write_volume
 from dicomnode.logs import configure_logging
@@ -82,10 +83,9 @@ def intake(studies: list[Path], scratch: Path, options: argparse.Namespace) -> N
                 times[name].append(seconds(partial(storescu, port, study)))
         megabytes = sum(path.stat().st_size for path in study.iterdir()) / 1e6
         print(f"Intake of 2,000 images made from {source.name}, {megabytes:.0f} MB, in s")
+        orthanc_s = statistics.median(times["Orthanc"])
         for name, own in times.items():
-            print(
-                f"  {name}: {spread(own)}, {statistics.median(times['Orthanc']) / statistics.median(own):.2f}x Orthanc's rate"
-            )
+            print(f"  {name}: {spread(own)}, {orthanc_s / statistics.median(own):.2f}x Orthanc's rate")
 
 
 def latency(studies: list[Path], scratch: Path, options: argparse.Namespace) -> None:
@@ -171,6 +171,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     configure_logging(logging.WARNING)
+    collect_seldom()
     for name in options.measures:
         if name in ("analysis", "cold") and not options.taps:
             print(f"Left out {name}, which needs --taps")

@@ -1,4 +1,4 @@
-"""Time and memory from files to encoded results, by stage: python benchmarks/stages.py STUDIES [REPEATS]
+"""Time and memory from files to encoded results, by stage: python -m benchmarks.stages STUDIES [REPEATS]
 
 STUDIES has a subfolder for each study. The models are loaded once; each figure is the median of the repeats.
 """
@@ -11,19 +11,17 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+from dicomnode.garbage import collect_seldom
 from dicomnode.imaging.files import read_studies
 from dicomnode.logs import configure_logging
 from dicomnode.processing import Order, Processor
 from dicomnode.settings import load_settings
-from dicomnode_prostate.analysis.analyser import ProstateAnalyser
 
 STAGES = ("Read headers", "Choose", "Networks", "Rest of analysis", "Encode", "Total")
 
 
 def time_once(processor: Processor, folder: Path) -> list[float]:
-    assert isinstance(processor.analyser, ProstateAnalyser)
-    networks = processor.analyser.members.values()
-    before, marks = sum(network.seconds for network in networks), [time.perf_counter()]
+    before, marks = processor.analyser.network_seconds, [time.perf_counter()]
     (study,) = read_studies(folder).studies
     marks.append(time.perf_counter())
     choice = processor.pipeline.choose(study)
@@ -33,12 +31,13 @@ def time_once(processor: Processor, folder: Path) -> list[float]:
     processor.encode(study, choice, findings, Order())
     marks.append(time.perf_counter())
     read, choose, analyse, encode = (end - start for start, end in pairwise(marks))
-    in_networks = sum(network.seconds for network in networks) - before
+    in_networks = processor.analyser.network_seconds - before
     return [read, choose, in_networks, analyse - in_networks, encode, marks[-1] - marks[0]]
 
 
 def main(studies: Path, repeats: int) -> None:
     configure_logging(logging.INFO, timestamps=False)
+    collect_seldom()
     processor = Processor(load_settings())
     folders = sorted(path for path in studies.iterdir() if path.is_dir())
     time_once(processor, folders[0])

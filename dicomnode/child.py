@@ -12,6 +12,7 @@ from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from dicomnode.errors import NodeError, where_it_failed
+from dicomnode.garbage import collect_seldom, keep_what_is_loaded
 from dicomnode.logs import configure_logging, logging_in_use
 from dicomnode.settings import Settings
 
@@ -128,9 +129,11 @@ def _serve(settings: Settings, pipe: Connection, niceness: int, log_level: int, 
     # A signal to the whole process group is the parent's to act on.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    # Before any thread starts, as each has its own priority and inherits it.
+    os.nice(niceness)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     configure_logging(log_level, timestamps)
-    os.nice(niceness)
+    collect_seldom()
     from dicomnode.processing import Processor
 
     with contextlib.suppress(EOFError, OSError):
@@ -140,6 +143,7 @@ def _serve(settings: Settings, pipe: Connection, niceness: int, log_level: int, 
             pipe.send(error)
             return
         processor.warm_up()
+        keep_what_is_loaded()
         pipe.send(None)
         while True:
             task, arguments, named = pipe.recv()

@@ -24,7 +24,7 @@ from dicomnode.node.data_folder import DataFolder
 from dicomnode.node.routing import Route, Routes
 from dicomnode.node.status import read_status
 from dicomnode.pipeline import Pipeline, load_pipeline
-from dicomnode.processing import Processor
+from dicomnode.processing import Order, Processor
 from dicomnode.report_text import read_template, report_text
 from dicomnode.settings import Settings
 
@@ -122,13 +122,20 @@ def _port(settings: Settings) -> str:
 
 def _models(settings: Settings) -> str:
     processor = Processor(settings)
-    found = f"they load, and run on {processor.analyser.runs_on}"
-    if settings.report_template:
-        findings = processor.analyse_demo_study()
-        if findings and "template failed" in (
-            text := report_text(processor.pipeline, findings, settings.report_template)
-        ):
-            raise NodeError(f"report_template: {text.splitlines()[-1]}")
+    analyser, study = processor.analyser, processor.demo_study()
+    found = f"they load, and run on {analyser.runs_on}"
+    if study is None:
+        return found
+    processor.process(study, Order(outputs=()))
+    before, findings = analyser.network_seconds, processor.process(study, Order(outputs=())).findings
+    found += f"; the networks take {1000 * (analyser.network_seconds - before):.0f} ms on the demo study"
+    if analyser.runs_on.startswith("the GPU"):
+        on_cpu = Processor(settings.model_copy(update={"device": "cpu"})).process(study, Order(outputs=())).findings
+        if changes := processor.pipeline.compare(on_cpu, findings):
+            raise NodeError(f"the GPU's findings differ from the CPU's: {changes[0]}; set device = \"cpu\"")
+        found += ", and agree with the CPU"
+    if "template failed" in (text := report_text(processor.pipeline, findings, settings.report_template)):
+        raise NodeError(f"report_template: {text.splitlines()[-1]}")
     return found
 
 

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -55,24 +55,40 @@ class Network:
         if self._session.get_providers()[0] != provider:
             raise RuntimeError("its libraries or a GPU are missing")
         self._output_names = [output.name for output in self._session.get_outputs()]
-        self.runs_on = provider
+        self._device = "cuda" if provider == _CUDA else "cpu"
+        self.on_gpu, self.runs_on = provider == _CUDA, provider
         self.seconds = 0.0
         """Spent in this network so far."""
 
     def __call__(self, **inputs: Floats) -> dict[str, Floats]:
-        feed = {name: np.ascontiguousarray(value, np.float32) for name, value in inputs.items()}
-        started = time.perf_counter()
-        outputs = self._session.run(None, feed)
+        return self.run(self.upload(inputs))
+
+    def upload(self, inputs: Mapping[str, Floats]) -> dict[str, Any]:
+        """To where the network runs. On the CPU nothing is copied."""
+        return {
+            name: onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(value, np.float32), self._device, 0)
+            for name, value in inputs.items()
+        }
+
+    def run(self, uploaded: Mapping[str, Any]) -> dict[str, Floats]:
+        started, binding = time.perf_counter(), self._session.io_binding()
+        for name, value in uploaded.items():
+            binding.bind_ortvalue_input(name, value)
+        for name in self._output_names:
+            binding.bind_output(name, "cpu")
+        self._session.run_with_iobinding(binding)
+        outputs = binding.copy_outputs_to_cpu()
         self.seconds += time.perf_counter() - started
         return dict(zip(self._output_names, outputs, strict=True))
 
-    def warm_up(self) -> None:
-        """cuDNN loads on first use, so only a run proves that the provider works."""
-        inputs = {}
-        for spec in self._session.get_inputs():
-            shape = [size if isinstance(size, int) else 32 if size in ("rows", "columns") else 2 for size in spec.shape]
-            inputs[spec.name] = np.ones(shape, np.float32)
-        self(**inputs)
+    def warm_up(self, **sizes: int) -> None:
+        """cuDNN loads on first use, so only a run proves that the provider works. Free axes are sized by name."""
+        sizes = {"rows": 32, "columns": 32} | sizes
+        shapes = {
+            one.name: [sizes.get(n, 2) if not isinstance(n, int) else n for n in one.shape]
+            for one in self._session.get_inputs()
+        }
+        self(**{name: np.ones(shape, np.float32) for name, shape in shapes.items()})
 
 
 class Ensemble:
@@ -82,7 +98,8 @@ class Ensemble:
         self.members = members
 
     def __call__(self, **inputs: Floats) -> dict[str, Floats]:
-        outputs = [member(**inputs) for member in self.members]
+        uploaded = self.members[0].upload(inputs)
+        outputs = [member.run(uploaded) for member in self.members]
         return {name: np.mean([one[name] for one in outputs], axis=0) for name in outputs[0]}
 
 

@@ -91,6 +91,14 @@ class Analyser(ABC, Generic[F]):
     def analyse(self, choice: "Choice") -> F:
         """Gets insufficient choices too, and may report in part. Raises UnusableImagesError to refuse a study."""
 
+    def warm_up(self) -> None:
+        """Before a long run, does what would otherwise slow down its first studies."""
+
+    @property
+    def network_seconds(self) -> float:
+        """Spent in the networks so far, or 0 if the pipeline does not count."""
+        return 0.0
+
     def analyse_volumes(self, volumes: Mapping[str, "Volume"]) -> F:
         """Of an exam in image files, by the names in `Pipeline.volume_names`."""
         raise UsageError("this pipeline reads DICOM only")

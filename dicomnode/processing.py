@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydicom import Dataset
+from pydicom.uid import SegmentationStorage
 
 from dicomnode import __version__
 from dicomnode.choice import Choice, Rating
@@ -89,16 +90,19 @@ class Processor:
 
     def warm_up(self) -> None:
         """Loads now what the first study would otherwise wait for."""
-        self.pipeline.encoders()
+        from highdicom._standard_utils import is_attribute_in_iod
 
-    def analyse_demo_study(self) -> Any:
+        self.analyser.warm_up()
+        self.pipeline.encoders()
+        is_attribute_in_iod("ContentDate", SegmentationStorage)  # Reads its tables of the standard.
+
+    def demo_study(self) -> Study | None:
         """None where the pipeline has none."""
         try:
             files = [_as_file(dataset, "", "").content for dataset in self.pipeline.demo_study()]
         except UsageError:
             return None
-        study = Study.of(Instance.from_opener(partial(io.BytesIO, content)) for content in files)
-        return self.process(study, Order(outputs=())).findings
+        return Study.of(Instance.from_opener(partial(io.BytesIO, content)) for content in files)
 
     def without_study(self, reason: str) -> Any:
         return self.pipeline.refusal(Choice(Rating.INSUFFICIENT, reason, {}), Status.NOT_ANALYSED, reason)

@@ -11,6 +11,7 @@ from dicomnode import __version__
 from dicomnode.cli import demo, doctor, inspect, operate, pull, replay, run, serve, status
 from dicomnode.cli.options import Exit, say, warn
 from dicomnode.errors import NodeError, UsageError
+from dicomnode.garbage import collect_seldom, keep_what_is_loaded
 from dicomnode.logs import configure_logging
 
 app = typer.Typer(
@@ -43,6 +44,7 @@ def _start(
 
 
 def main() -> None:
+    collect_seldom()
     try:
         app()
     except NodeError as error:
@@ -51,3 +53,5 @@ def main() -> None:
     except OSError as error:
         warn(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
         sys.exit(Exit.FAULT)
+    finally:
+        keep_what_is_loaded()  # The exit would search it all.

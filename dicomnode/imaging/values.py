@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from pydicom import Dataset
-from pydicom.datadict import DicomDictionary, keyword_dict
+from pydicom.datadict import keyword_dict
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.tag import BaseTag
 
@@ -21,7 +21,7 @@ def _items(dataset: Dataset, keyword: str) -> tuple[Any, ...]:
         element = dataset._dict.get(tag := keyword_dict[keyword])  # type: ignore[call-overload]
         if element is None:
             return ()
-        is_plain = isinstance(element, RawDataElement) and DicomDictionary[tag][0] != "SQ"
+        is_plain = isinstance(element, RawDataElement) and not keyword.endswith("Sequence")
         if is_plain and element.length <= _LONGEST_REMEMBERED_BYTES and (encodings := dataset.original_character_set):
             own = (tag, element.VR, element.length, element.value, 0, element.is_implicit_VR, element.is_little_endian)
             return _decoded(own, encodings if isinstance(encodings, str) else tuple(encodings))

@@ -1,6 +1,5 @@
 """Starts and stops the parts of a node, or of a worker."""
 
-import gc
 import logging
 import secrets
 import socket
@@ -15,6 +14,7 @@ import sqlalchemy as sa
 
 from dicomnode.child import WarmChild
 from dicomnode.errors import UsageError, where_it_failed
+from dicomnode.garbage import keep_what_is_loaded
 from dicomnode.network.couriers import tls_towards
 from dicomnode.network.listener import Door, listen
 from dicomnode.network.tls import server_context
@@ -112,8 +112,7 @@ def running_node(settings: Settings, child: WarmChild) -> Iterator[Running]:
         door = Door(intake.admits_address, intake.admits, tls, settings.max_associations, settings.idle_timeout_s)
         server = listen(settings.ae_title, (str(settings.bind), settings.port), intake.on_store, door)
         stack.callback(server.close)
-        # What is loaded by now stays for good, and need not be searched for garbage again.
-        gc.freeze()
+        keep_what_is_loaded()
         yield Running(stop, server.port, web_address, {one.destination.name: one.release for one in node.routes.listed})
 
 

@@ -1,4 +1,4 @@
-"""`dicomnode train`, `export` and `evaluate`."""
+"""`dicomnode train`, `export`, `halve` and `evaluate`."""
 
 import importlib.util
 import json
@@ -98,6 +98,18 @@ def export(
 
     export_bundle(run, out, version, models)
     say(f"Wrote the bundle. Read {out / 'ucnet.md'}, then use it with --models {out}")
+
+
+def halve(
+    out: Annotated[Path, typer.Option(help="The new bundle's folder, for --models.", file_okay=False)],
+    models: Models = None,
+) -> None:
+    """Copy a bundle with its convolutions in fp16, for a GPU. Use it only if `replay` finds no change."""
+    _require("onnx")
+    from dicomnode_models.half_precision import write_half_precision
+
+    write_half_precision(models, out)
+    say(f"Wrote the bundle. Check it with: dicomnode replay CASES --baseline DIR --device cuda --models {out}")
 
 
 def evaluate(

@@ -67,6 +67,7 @@ def to_onnx(network: nn.Module, channels: int) -> bytes:
     assert program is not None
     model = program.model_proto
     _strip(model)
+    drop_zero_biases(model)
     return bytes(model.SerializeToString())
 
 
@@ -84,6 +85,21 @@ def _strip(model: onnx.ModelProto) -> None:
     for value in graph.output:
         for dimension in value.type.tensor_type.shape.dim:
             dimension.ClearField("dim_param")
+
+
+def drop_zero_biases(model: onnx.ModelProto) -> None:
+    """The exporter computes a bias of zeros for a convolution that has none, which keeps batch norms from folding."""
+    graph = model.graph
+    stored = {one.name for one in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Conv" and len(node.input) == 3 and node.input[2] not in stored:
+            del node.input[2]
+    needed = {one.name for one in graph.output}
+    for node in list(reversed(graph.node)):
+        if needed.isdisjoint(node.output):
+            graph.node.remove(node)
+        else:
+            needed.update(node.input)
 
 
 def with_weights(model_bytes: bytes, network: nn.Module) -> bytes:

@@ -24,7 +24,7 @@ from dicomnode_prostate.analysis.extension_input import epenet_channels
 from dicomnode_prostate.analysis.gland import Anatomy, outline_gland
 from dicomnode_prostate.analysis.lesions import run_ucnet, scored
 from dicomnode_prostate.analysis.motion import aligned
-from dicomnode_prostate.analysis.sextants import SextantFrame
+from dicomnode_prostate.analysis.sextants import SEXTANTS, SextantFrame
 from dicomnode_prostate.choose import series_used
 from dicomnode_prostate.exam import Diffusion, diffusion_of_files, read_diffusion, read_t2, without_blank_ends
 from dicomnode_prostate.findings import REPORTED_FROM_CATEGORY, Findings, study_category
@@ -55,6 +55,24 @@ class ProstateAnalyser(Analyser[Findings]):
     @property
     def fingerprint(self) -> str:
         return self.bundle.digest
+
+    @property
+    def network_seconds(self) -> float:
+        return sum(member.seconds for member in self.members.values())
+
+    def warm_up(self) -> None:
+        """A GPU plans anew for each shape. The largest windows are rare, and would only claim memory."""
+        plan = self.plan
+        windows = {
+            "locator": plan.locator,
+            "gland": plan.gland,
+            "ucnet": plan.ucnet.window,
+            "epenet": plan.epenet.window,
+        }
+        for name, window in windows.items():
+            for member in (one for one in self.networks[name].members if one.on_gpu):
+                for slices, rows, columns in window.shapes[:2]:
+                    member.warm_up(slices=slices, rows=rows, columns=columns, regions=len(SEXTANTS))
 
     def analyse(self, choice: Choice) -> Findings:
         return self._analyse_study(choice, None)

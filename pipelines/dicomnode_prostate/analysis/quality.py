@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dicomnode.errors import UnusableImagesError
-from dicomnode.imaging.grid import Floats, Grid
+from dicomnode.imaging.grid import Floats, Grid, bounding_box
 from dicomnode.imaging.volume import Volume
 from dicomnode_prostate.analysis.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.choose import HIGH_B
@@ -35,8 +35,10 @@ class Quality:
 
 def assess(gland: Volume, sextant_index: NDArray[np.uint8], t2: Grid, diffusion: Diffusion) -> Quality:
     """`sextant_index` is on the gland's grid. Raises UnusableImagesError where no sextant can be assessed."""
+    notes: list[str] = []
+    cut_levels = _levels_cut_off(gland, t2, notes)
+    sextants, region, gland = sextant_index[gland.voxels], gland.grid, gland.cropped(bounding_box(gland.voxels))
     points = gland.grid.to_lps(np.argwhere(gland.voxels))
-    sextants = sextant_index[gland.voxels]
     covered = _inside(diffusion.adc.grid, points) & _inside(diffusion.weighted.grid, points)
     if not covered.any():
         raise UnusableImagesError("the diffusion images do not cover the gland")
@@ -51,12 +53,10 @@ def assess(gland: Volume, sextant_index: NDArray[np.uint8], t2: Grid, diffusion:
         raise UnusableImagesError("the diffusion images are blank over the gland")
     if diffusion.b_value >= HIGH_B and np.corrcoef(adc[tissue], signal[tissue])[0, 1] > _MAX_CORRELATION:
         raise UnusableImagesError("the high-b image does not look diffusion-weighted: it is bright where the ADC is")
-    adc_noise, signal_noise = (_noise(image, gland) for image in (diffusion.adc, diffusion.weighted))
+    adc_noise, signal_noise = (_noise(image, gland, region) for image in (diffusion.adc, diffusion.weighted))
     noise = np.maximum(adc_noise / _MAX_ADC_NOISE, signal_noise / (_MAX_SIGNAL_NOISE * usual_signal))
 
     unassessable = {}
-    notes: list[str] = []
-    cut_levels = _levels_cut_off(gland, t2, notes)
     for index, sextant in enumerate(SEXTANTS):
         own = sextants == index
         uncovered = 1 - covered[own].mean() if own.any() else 1.0
@@ -76,9 +76,9 @@ def assess(gland: Volume, sextant_index: NDArray[np.uint8], t2: Grid, diffusion:
     return Quality(unassessable, notes)
 
 
-def _noise(image: Volume, gland: Volume) -> Floats:
+def _noise(image: Volume, gland: Volume, region: Grid) -> Floats:
     """How far each voxel of the gland lies from its neighbours."""
-    near = image.cropped(image.grid.box_around(gland.grid))
+    near = image.cropped(image.grid.box_around(region))
     deviation = near.with_voxels(np.abs(near.voxels - near.smoothed(_NOISE_SCALE_MM).voxels))
     return np.asarray(deviation.resampled(gland.grid).voxels[gland.voxels])
 
