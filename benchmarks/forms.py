@@ -70,6 +70,7 @@ def main(studies: Path) -> None:
         )
         print(f"| {name} | {statistics.median(found):.2f} | {max(found):.2f} | {same} of {len(found)} |")
     print("\n| Form | Lesions kept | Lost | New | Largest move | Largest change of probability | Same study category |")
+    print("| --- " * 7 + "|")
     print(*(f"| {name} | {movement(pairs[name])} |" for name in DERIVED), sep="\n")
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,5 +1,6 @@
 """`dicomnode doctor` and `dicomnode password`."""
 
+import contextlib
 import logging
 import sys
 from typing import Annotated
@@ -22,12 +23,18 @@ def doctor(
 ) -> None:
     """Check the settings, disk, database, models, GPU and each destination, and say how to fix each fault."""
     from dicomnode.doctor import checks
+    from dicomnode.node.recorded_settings import with_nodes_destinations
     from dicomnode.settings import load_settings
 
     logging.getLogger("dicomnode").setLevel(logging.WARNING)
     settings = load_settings(
         config, data_dir=data_dir, port=port, send_to=send_to or None, models=models, device=device
     )
+    if not settings.all_destinations:
+        # The node may have been started with --send-to.
+        with contextlib.suppress(NodeError, OSError):
+            recorded = with_nodes_destinations(settings)
+            settings = settings.model_copy(update={"send_to": recorded.send_to, "ae_title": recorded.ae_title})
     faults = 0
     for check in checks(settings):
         try:

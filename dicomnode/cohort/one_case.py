@@ -97,8 +97,10 @@ def _write(
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # An earlier run's SEG must not be left beside this run's refusal.
-    for earlier in (path for path in folder.iterdir() if is_output(path.name, list(processor.outputs))):
-        earlier.unlink()
+    was_ours = (folder / "findings.json").exists()
+    for earlier in [path for path in folder.iterdir() if is_output(path.name, list(processor.outputs))]:
+        if was_ours or not earlier.name.startswith("mask-"):
+            earlier.unlink()
     for one in objects:
         (folder / one.file_name).write_bytes(one.content)
     if picture := processor.pipeline.summary(findings, 1):

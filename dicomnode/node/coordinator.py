@@ -14,7 +14,7 @@ from dicomnode.node.intake import Intake
 from dicomnode.node.lifecycle import Lifecycle
 
 _RETRY_S = 2.0
-_SWEEP_S = 10.0
+_SWEEP_S, _TIDY_S = 10.0, 3600.0
 # Reading headers would take turns with intake on the interpreter, so it waits for a pause, but not for ever.
 _PAUSE_S, _LONGEST_UNREAD_S = 0.03, 3.0
 
@@ -26,7 +26,7 @@ class Coordinator:
         self._node, self._lifecycle = node, Lifecycle(node)
         self._events: deque[Event | Unread] = deque()
         self._unindexed: list[Event] = []
-        self._urgent = False
+        self._urgent, self._tidied_at = False, float("-inf")
         self._failed_at: float | None = None
         self._swept_at = self.worked_at = node.clock()
         self.assembler, self.intake = Assembler(node), Intake(node, self._report)
@@ -59,6 +59,9 @@ class Coordinator:
                 open_ids = {study.id for study in self.assembler.open.values()}
                 if not retention.sweep(self._node, open_ids, self.intake.open_files):
                     self._swept_at = now
+            if now - self._tidied_at >= _TIDY_S:
+                self._tidied_at = now
+                retention.remove_leftovers(self._node, self.intake.open_files())
             self.worked_at = now
         except (sa.exc.OperationalError, sa.exc.IntegrityError, OSError) as error:
             why = str(getattr(error, "orig", error)).splitlines()[0]

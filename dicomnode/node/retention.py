@@ -45,7 +45,6 @@ def sweep(node: NodeContext, open_ids: set[int], open_files: Callable[[], set[Pa
     )
     with node.engine.begin() as connection:
         if (study_id := connection.execute(expired.limit(1)).scalar()) is None:
-            _remove_leftovers(node, connection, open_files())
             return False
         records.lock_study(connection, study_id)
         if connection.execute(expired.where(studies.c.id == study_id)).first():
@@ -85,10 +84,12 @@ def _remove_if_unused(node: NodeContext, connection: sa.Connection, name: str, o
     return True
 
 
-def _remove_leftovers(node: NodeContext, connection: sa.Connection, open_files: set[Path]) -> None:
+def remove_leftovers(node: NodeContext, open_files: set[Path]) -> None:
+    """Files that were still open when their last study expired, and results that a kill cut off."""
     unused = sa.select(spool_files.c.name).where(~sa.exists().where(instances.c.spool_file == spool_files.c.name))
-    for name in connection.execute(unused).scalars().all():
-        _remove_if_unused(node, connection, name, open_files)
+    with node.engine.begin() as connection:
+        for name in connection.execute(unused).scalars().all():
+            _remove_if_unused(node, connection, name, open_files)
     for folder in node.folder.results.glob(f"{UNFINISHED_PREFIX}*"):
         if folder.exists() and node.clock() - folder.stat().st_mtime > _DAY_S:
             shutil.rmtree(folder)

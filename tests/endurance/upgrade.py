@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 from pydicom import dcmread
 
@@ -49,7 +50,7 @@ def trial(folder, seed):
         node.send(half_delivered)
         until(lambda: "A700" in str(node.study(half_delivered[0].StudyInstanceUID)))
         for child in family(node.process.pid)[1:]:
-            if b"spawn_main" in open(f"/proc/{child}/cmdline", "rb").read():  # noqa: PTH123, SIM115
+            if b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes():
                 os.kill(child, signal.SIGSTOP)
         node.send(being_analysed)
         node.send(waiting[:30])

@@ -47,7 +47,7 @@ def test_run_writes_the_contract_from_a_folder_and_the_same_objects_from_a_zip(p
 def test_a_refusal_exits_3_and_leaves_no_earlier_seg_behind(tmp_path):
     out = tmp_path / "out"
     out.mkdir()
-    for earlier in ("seg.dcm", "overlay-001.dcm", "mask-gland.nii.gz"):
+    for earlier in ("seg.dcm", "overlay-001.dcm", "mask-gland.nii.gz", "findings.json"):
         (out / earlier).touch()
     done = dicomnode("run", write_study(without(phantom(), T2), tmp_path / "study"), "--out", out, expect=3)
     assert "NOT ANALYSED: no axial T2 series" in done.stdout

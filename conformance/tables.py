@@ -1,0 +1,106 @@
+"""Fills the tables of the conformance statement from the code: python -m conformance.tables"""
+
+import re
+from pathlib import Path
+
+from pydicom.sr.coding import Code
+from pydicom.uid import UID, KeyObjectSelectionDocumentStorage
+from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
+from pynetdicom.sop_class import Verification
+
+from dicomnode.network import answers, listener, sender
+from dicomnode.node import arrivals, intake, pull
+from dicomnode.settings import Settings
+from dicomnode_prostate.outputs import vocabulary
+from dicomnode_prostate.pipeline import ProstatePipeline
+
+STATEMENT = Path(__file__).with_name("statement.md")
+
+
+def _table(headings, rows):
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (headings, ["---"] * len(headings), *rows))
+
+
+def _services():
+    written = {one for output in ProstatePipeline.outputs.values() for one in output.sop_classes}
+    kept = {*ProstatePipeline.sop_classes, KeyObjectSelectionDocumentStorage}
+    for one in map(UID, sorted({*written, *kept, Verification, pull.FIND, pull.MOVE})):
+        provided = "Yes" if one in (*kept, Verification) else "Dropped" if one in written else "No"
+        yield one.name, one, "No" if one == KeyObjectSelectionDocumentStorage else "Yes", provided
+
+
+def _private_codes():
+    values = [value for name, value in vars(vocabulary).items() if name.isupper()]
+    nested = [
+        one
+        for value in values
+        if type(value) in (dict, tuple)
+        for one in (value.values() if isinstance(value, dict) else value)
+    ]
+    codes = [*values, *nested, *map(vocabulary.sextant_code, vocabulary.SEXTANTS)]
+    return sorted(
+        {
+            (one.value, one.meaning)
+            for one in codes
+            if isinstance(one, Code) and one.scheme_designator == vocabulary.PRIVATE_SCHEME
+        }
+    )
+
+
+def tables():
+    defaults, outputs = Settings(), ProstatePipeline.outputs
+    parameters = {
+        "AE title (`ae_title`)": defaults.ae_title,
+        "Address and port (`bind`, `port`)": f"{defaults.bind}, {defaults.port}",
+        "Associations accepted at once (`max_associations`)": defaults.max_associations,
+        "Idle association (`idle_timeout_s`)": f"{defaults.idle_timeout_s:g} s",
+        "Largest PDU offered to senders": f"{listener.MAX_PDU_BYTES} bytes",
+        "Wait for a connection": f"{answers.CONNECT_TIMEOUT_S} s",
+        "Wait for a response": f"{answers.ANSWER_TIMEOUT_S} s",
+        "Implementation Class UID": f"pynetdicom's, under {PYNETDICOM_IMPLEMENTATION_UID.rsplit('.', 3)[0]}",
+    }
+    given = {
+        intake.SUCCESS: "On disk, or of no use to the node and dropped",
+        intake.OUT_OF_RESOURCES: "The disk is full, or below `min_free_mb`",
+        intake.CANNOT_UNDERSTAND: "Unreadable, or without the UIDs that place it in a study",
+    }
+    heard = (0x0000, 0x0111, 0xB000, 0x0122, 0xA900, 0xC122, 0xA700, 0xC000)
+    return {
+        "services": _table(("SOP class", "UID", "SCU", "SCP"), _services()),
+        "parameters": _table(("Parameter", "Default"), parameters.items()),
+        "accepted": _table(
+            ("Transfer syntax", "UID"),
+            [(one.name, one) for one in listener.ACCEPTED_SYNTAXES if not re.search("MPEG|HEVC|JPIP|SMPTE", one.name)],
+        ),
+        "proposed": _table(("Transfer syntax", "UID"), [(one.name, one) for one in sender.UNCOMPRESSED]),
+        "given": _table(("Status", "When"), [(f"{status:04X}", when) for status, when in given.items()]),
+        "heard": _table(
+            ("Status", "Taken as"), [(f"{status:04X}", answers.answer_to(status).outcome) for status in heard]
+        ),
+        "rejections": _table(("Document title (DCM)", "Meaning"), arrivals.REJECTION_TITLES.items()),
+        "outputs": _table(
+            ("Output", "SOP class", "Series Number", "Series Description", "By default"),
+            [
+                (
+                    f"`{name}`",
+                    UID(one.sop_classes[0]).name,
+                    one.series_number or "The source's",
+                    one.description or "The source's",
+                    "Yes" if one.default else "No",
+                )
+                for name, one in outputs.items()
+            ],
+        ),
+        "codes": _table(("Code value", "Meaning"), _private_codes()),
+    }
+
+
+def filled(text):
+    for name, table in tables().items():
+        text, count = re.subn(rf"(<!-- {name} -->\n\n)(?:\|.*\n)*", lambda match, table=table: match[1] + table, text)
+        assert count == 1, name
+    return text
+
+
+if __name__ == "__main__":
+    STATEMENT.write_text(filled(STATEMENT.read_text()))
