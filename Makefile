@@ -10,7 +10,7 @@ demo: install
 	$(BIN)/dicomnode demo $(if $(STUDY),--study "$$STUDY")
 
 test: install-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -82,8 +82,10 @@ def _folder(settings: Settings) -> str:
     if not DataFolder(settings.data_dir).spool.exists():
         return f"{settings.data_dir} will be set up at the first start"
     DataFolder(settings.data_dir).require_existing()
-    if settings.data_dir.stat().st_mode & 0o077:
-        raise NodeError(f"other users can open {settings.data_dir}")
+    folder = DataFolder(settings.data_dir)
+    for path in (folder.spool, folder.results, folder.database) if folder.root.stat().st_mode & 0o077 else ():
+        if path.exists() and path.stat().st_mode & 0o077:
+            raise NodeError(f"other users can open {path}")
     return f"{settings.data_dir} is private"
 
 

@@ -24,7 +24,8 @@ def read_template(path: Path) -> Template:
         source = path.read_text(encoding="utf-8-sig")
         if not source.strip() or "\0" in source:
             raise UsageError(f"report_template: {path} holds no text in UTF-8")
-        return _compiled(source)
+        # Unseen spaces after a tag would leave empty lines.
+        return _compiled("\n".join(line.rstrip() for line in source.splitlines()))
     except OSError as error:
         raise UsageError(f"report_template: cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

@@ -1,6 +1,7 @@
 """The layout of a node's data folder."""
 
 import fcntl
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -56,6 +57,9 @@ class DataFolder:
         """Creates the folder if need be, and keeps a second node out of it."""
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # A folder that holds other things is not ours to close.
+            if not any(self.root.iterdir()) and self.root.stat().st_uid == os.geteuid():
+                self.root.chmod(0o700)
             lock = (self.root / "lock").open("w")
         except OSError as error:
             raise NodeError(f"data_dir: cannot use {self.root}: {error.strerror}") from error
@@ -65,7 +69,6 @@ class DataFolder:
             except BlockingIOError as error:
                 raise NodeError(f"another node is running on the data folder {self.root}") from error
             found = self._has_format()
-            self.root.chmod(0o700)
             for folder in (self.spool, self.results):
                 folder.mkdir(mode=0o700, exist_ok=True)
             if not found:

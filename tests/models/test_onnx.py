@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import dicomnode as package
 from dicomnode.bundle import Bundle
 from dicomnode.inference import Network
 from dicomnode_models.networks.build import build_network
@@ -12,6 +13,7 @@ from dicomnode_models.networks.unet import SliceMixer
 from dicomnode_models.recipes import NAMED, SHIPPED, load_configuration
 from dicomnode_models.record import TrainingRecord
 from dicomnode_prostate.pipeline import shipped_bundle
+from tests.support.processes import dicomnode
 
 BUNDLE = Bundle.open(shipped_bundle())
 CHANNELS = {"locator": 1, "gland": 1, "ucnet": 4, "epenet": 2}
@@ -73,3 +75,10 @@ def test_mixing_vanishes_on_one_slice_and_never_crosses_between_exams():
     torch.testing.assert_close(mixer(features, exams=6), features)
     torch.testing.assert_close(mixer(features, exams=2)[:3], mixer(features[:3], exams=1))
     assert not torch.allclose(mixer(features, exams=1), features)
+
+
+def test_a_half_precision_copy_is_smaller_and_gives_the_same_findings(processor, phantom_folder, tmp_path):
+    dicomnode("halve", "--out", tmp_path)
+    assert (tmp_path / "gland-0.onnx").stat().st_size < 0.6 * (shipped_bundle() / "gland-0.onnx").stat().st_size
+    halved = package.analyse(phantom_folder, models=tmp_path)
+    assert (processor.pipeline.compare(package.analyse(phantom_folder), halved), halved.models[-5:]) == ([], "-fp16")

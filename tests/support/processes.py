@@ -33,7 +33,8 @@ def dicomnode(*arguments, expect=0, stdin="", **environment):
 
 
 # Below the range from which the system picks, so that no connection takes a port while its server is down.
-_PORTS = itertools.count(20_000 + os.getpid() % 20 * 500)
+_LANE = 2 * (os.getpid() % 5) + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 2
+_PORTS = itertools.count(20_000 + 1000 * _LANE)
 
 
 def free_port():
@@ -42,7 +43,7 @@ def free_port():
             return port
 
 
-def until(condition, timeout_s=60):
+def until(condition, timeout_s=120):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"

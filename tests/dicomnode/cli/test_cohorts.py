@@ -32,7 +32,7 @@ def test_a_cohort_survives_bad_cases_names_each_and_reruns_only_what_changed(tmp
     shutil.make_archive(root / "d", "zip", write_study(small_study()[0], tmp_path / "d"))
     (root / "e.zip").write_bytes(b"PK cut off")
     (write_study([], root / "f") / "1.dcm").write_bytes((root / "a" / "0000.dcm").read_bytes()[:200])
-    settings = {"DICOMNODE_PIPELINE": "toy", "DICOMNODE_ANALYSIS_TIMEOUT_S": "1"}
+    settings = {"DICOMNODE_PIPELINE": "toy", "DICOMNODE_ANALYSIS_TIMEOUT_S": "3"}
     dicomnode("run", root, "--out", out, expect=3, **settings)
     rows = {row["source"]: row for row in table(out / "studies.csv")}
     assert {name: row["reason"][:22] for name, row in rows.items()} == {

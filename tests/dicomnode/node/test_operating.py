@@ -102,7 +102,7 @@ def test_a_silent_destination_holds_up_neither_another_nor_a_stop(tmp_path):
     ):
         for datasets, uid in (small_study(), small_study()):
             node.send(datasets)
-            until(lambda uid=uid: reports(pacs, uid), 15)
+            until(lambda uid=uid: reports(pacs, uid), 25)
         with sender.associated(node.address, "A", [(MRImageStorage, ExplicitVRLittleEndian)]):
             node.process.send_signal(signal.SIGTERM)
             assert node.process.wait(10) == 0

@@ -28,7 +28,7 @@ def pacs():
 
 @pytest.fixture(scope="module")
 def node(tmp_path_factory, pacs):
-    with toy_node(tmp_path_factory.mktemp("node"), pacs.port, analysis_timeout_s=2) as running:
+    with toy_node(tmp_path_factory.mktemp("node"), pacs.port, analysis_timeout_s=4) as running:
         yield running
 
 
@@ -38,7 +38,7 @@ def test_it_answers_dcmtks_echo(node):
 
 @pytest.mark.parametrize(
     ("misbehaviour", "reason"),
-    [("crash", "crashed"), ("hang", "longer than 2 s"), ("raise", "internal error (KeyError)")],
+    [("crash", "crashed"), ("hang", "longer than 4 s"), ("raise", "internal error (KeyError)")],
 )
 def test_a_study_that_breaks_the_analysis_is_reported_and_does_not_stop_the_next(node, pacs, misbehaviour, reason):
     (bad, bad_uid), (good, good_uid) = small_study(StudyDescription=misbehaviour), small_study()
@@ -72,7 +72,9 @@ def test_the_replay_caller_is_refused_without_a_replay_destination(node):
 
 
 def test_a_busy_port_or_data_folder_is_named(node, tmp_path):
-    busy = dicomnode("serve", "--port", node.port, "--data-dir", tmp_path, expect=1, DICOMNODE_PIPELINE="toy")
+    busy = dicomnode(
+        "serve", "--port", node.port, "--web-port", 0, "--data-dir", tmp_path, expect=1, DICOMNODE_PIPELINE="toy"
+    )
     assert f"port {node.port}: Address already in use" in busy.stderr
     assert "another node is running" in dicomnode("serve", "--config", node.config, "--port", 0, expect=1).stderr
 
