@@ -39,7 +39,9 @@ AWKWARD = {
 
 
 def tool(*arguments, check=True):
-    done = subprocess.run([needs.program(arguments[0]), *map(str, arguments[1:])], capture_output=True, text=True)
+    done = subprocess.run(
+        [needs.program(arguments[0]), *map(str, arguments[1:])], capture_output=True, text=True, errors="replace"
+    )
     output = done.stdout + done.stderr
     assert done.returncode == 0 or not check, output
     return output
@@ -92,8 +94,9 @@ def test_a_reviewed_revision_with_extension_and_sextant_segments_is_valid_too(tm
     first = processor.process(study, Order(["sr"]))
     earlier = tuple(one.reference for one in first.objects)
     (tmp_path / "earlier").mkdir()
-    written(first, study, tmp_path / "earlier")
-    clinical = Clinical(psa_ng_ml=6.2, review=Review(reviewer="読影医", rejected=("lesion_2",)))
+    for one in first.objects:
+        (tmp_path / "earlier" / one.file_name).write_bytes(one.content)
+    clinical = Clinical(psa_ng_ml=6.2, review=Review(reviewer="Prüfer", rejected=("lesion_2",)))
     result = processor.process(study, Order(["sr", "overlay", "pdf", "rtstruct"], clinical, Lineage(2, earlier)))
     assert_valid(written(result, study, tmp_path))
     objects = objects_of(result)

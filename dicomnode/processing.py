@@ -138,12 +138,12 @@ class Processor:
         context = ResultContext(key, choice, identity, order.lineage, self.outputs, analysed)
         needed = {*names, *(other for name in names for other in self.outputs[name].needs)}
         encoders, objects = self.pipeline.encoders(), []
-        needs_unicode = order.clinical.review is not None and not order.clinical.review.reviewer.isascii()
+        reviewer = order.clinical.review.reviewer if order.clinical.review else ""
         for output in (name for name in self.outputs if name in needed):
             context.written[output] = datasets = encoders[output](findings, context)
             for number, dataset in enumerate(datasets, 1):
                 if self.outputs[output].series_number:
-                    context.finish(dataset, needs_unicode)
+                    context.finish(dataset, reviewer)
                 objects.append(_as_file(dataset, output, output if len(datasets) == 1 else f"{output}-{number:03d}"))
         return objects
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from pydicom import DataElement, Dataset, config
+from pydicom.charset import convert_encodings, default_encoding
 from pydicom.uid import UID, ExplicitVRLittleEndian, MRImageStorage
 from pydicom.valuerep import DA, TM, format_number_as_ds
 
@@ -120,20 +121,26 @@ class ResultContext:
     def identity_dataset(self) -> Dataset:
         return self.identity.read_header()
 
-    def finish(self, dataset: Dataset, needs_unicode: bool) -> None:
+    def finish(self, dataset: Dataset, added_text: str = "") -> None:
         """Joins an object to its patient and study. It comes last, as highdicom refuses values that scanners write."""
         for element in (one for one in self._patient_and_study if one.keyword not in _OF_IMAGES):
             dataset.add(element)
         dataset.add(
             DataElement("StudyInstanceUID", "UI", self.identity.header.study_uid, validation_mode=config.IGNORE)
         )
-        if needs_unicode:
+        if not self._fits_character_set(added_text):
             # A name keeps the bytes that it was read from, unless it is made anew.
             for element in (one for one in dataset if one.VR == "PN" and one.VM == 1):
                 dataset.add(DataElement(element.tag, "PN", str(element.value), validation_mode=config.IGNORE))
             dataset.SpecificCharacterSet = "ISO_IR 192"
         elif "SpecificCharacterSet" in self.identity_dataset:
             dataset.add(self.identity_dataset["SpecificCharacterSet"])
+
+    def _fits_character_set(self, text: str) -> bool:
+        """The source's is kept wherever it can be, as some archives match names byte for byte."""
+        declared = self.identity_dataset.get("SpecificCharacterSet")
+        codecs = [codec for codec in convert_encodings(declared) if codec != default_encoding] if declared else []
+        return any(text.encode(codec, "replace").decode(codec) == text for codec in ("ascii", *codecs))
 
     @cached_property
     def _patient_and_study(self) -> Dataset:

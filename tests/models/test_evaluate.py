@@ -15,6 +15,7 @@ from dicomnode_models.evaluation.judge import Judge
 from dicomnode_models.evaluation.measure import measure
 from dicomnode_models.evaluation.summary import summarise
 from dicomnode_prostate.analysis.extension import Surroundings
+from dicomnode_prostate.analysis.gland import Anatomy
 from dicomnode_prostate.analysis.lesion_input import at_target_b
 from dicomnode_prostate.analysis.lesions import run_ucnet
 from dicomnode_prostate.analysis.sextants import SextantFrame
@@ -93,7 +94,8 @@ def test_a_slice_cut_through_a_served_lesion_gets_that_lesions_probability(data,
         choice, findings = processor.pipeline.choose(study), processor.process(study).findings
         if not findings.lesions:
             continue
-        diffusion, gland = read_diffusion(choice), findings.maps.zones.with_voxels(findings.maps.zones.voxels > 0)
+        anatomy = Anatomy(findings.maps.zones)
+        diffusion, gland = analyser.align(read_t2(choice), read_diffusion(choice), anatomy), anatomy.gland
         around = (Surroundings(gland), SextantFrame.of(gland))
         candidates = run_ucnet(
             analyser.networks["ucnet"], analyser.plan.ucnet, read_t2(choice), diffusion, *around

@@ -44,6 +44,18 @@ def test_every_output_holds_only_the_accepted_lesion_under_its_old_number(proces
     assert reported.review.rejected[0].startswith(f"Lesion 1: {first.sextants[0].words}")
 
 
+@pytest.mark.parametrize(("reviewer", "character_set"), [("Prüfer", "ISO_IR 100"), ("読影医", "ISO_IR 192")])
+def test_the_character_set_changes_only_for_a_reviewers_name_that_needs_it(processor, reviewer, character_set):
+    study = study_of(
+        changed(
+            phantom()[22:], SpecificCharacterSet="ISO_IR 100", PatientName="Test^Åéü", StudyDescription="Prostata ä"
+        )
+    )
+    sr = objects_of(processor.process(study, Order(["sr"], Clinical(review=Review(reviewer=reviewer)))))["sr"]
+    assert (sr.SpecificCharacterSet, sr.PatientName, sr.StudyDescription) == (character_set, "Test^Åéü", "Prostata ä")
+    assert processor.pipeline.read_report(sr).review.reviewer == reviewer
+
+
 def test_rejecting_everything_clears_a_study_but_never_a_part_that_was_not_seen(processor, analysis):
     def all_rejected(findings):
         keys = [item.key for item in processor.pipeline.review_items(findings)]
