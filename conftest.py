@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from dicomnode.processing import Processor
+from dicomnode.round_trip import Inbox
 from dicomnode.settings import Settings
 from dicomnode_prostate.phantom import Phantom
 from tests.support import needs
@@ -21,6 +22,12 @@ def data():
 @pytest.fixture(scope="session")
 def processor():
     return Processor(Settings())
+
+
+@pytest.fixture(scope="module")
+def pacs():
+    with Inbox("PACS", ("127.0.0.1", 0)) as inbox:
+        yield inbox
 
 
 @pytest.fixture(scope="session")

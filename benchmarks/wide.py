@@ -21,7 +21,7 @@ from dicomnode.processing import Order, Processor
 from dicomnode.settings import Settings
 from tests.support.processes import Node, dicomnode, until
 from tests.support.rewrites import ENCODINGS, as_enhanced
-from tests.support.servers import Orthanc, certificates, storescu, toml_table
+from tests.support.servers import Orthanc, certificates, orthanc_tls, storescu, storescu_tls, toml_table
 from tests.support.studies import read_folder, write_study
 
 _REPLAYED_CASES = 40
@@ -99,12 +99,10 @@ def encodings(data: Path, scratch: Path) -> None:
 def transports(data: Path, scratch: Path) -> None:
     small, large = _small_and_large(data, scratch)
     files = certificates(scratch / "tls")
-    names = {"DicomTlsCertificate": "certificate", "DicomTlsPrivateKey": "key", "DicomTlsTrustedCertificates": "ca"}
-    with_tls = {"DicomTlsEnabled": True} | {key: str(files[name]) for key, name in names.items()}
     for way in ("C-STORE", "TLS", "STOW-RS"):
         tls = f"tls = {toml_table(files)}\n" if way == "TLS" else ""
-        options = ["--enable-tls", files["key"], files["certificate"], "--add-cert-file", files["ca"]] if tls else []
-        with Orthanc(scratch / way, way == "STOW-RS", **(with_tls if tls else {})) as orthanc:
+        options = storescu_tls(files) if tls else []
+        with Orthanc(scratch / way, way == "STOW-RS", **(orthanc_tls(files) if tls else {})) as orthanc:
             place = f'stow_url = "{orthanc.url}/dicom-web"' if way == "STOW-RS" else f'address = "{orthanc.address}"'
             with Node(scratch / way, f'{tls}[[destinations]]\nname = "PACS"\n{place}\n{tls}') as node:
                 times = []

@@ -5,7 +5,7 @@ from collections import Counter
 from dicomnode.imaging.files import read_studies
 from tests.support import needs
 from tests.support.processes import Node, toy_node, until
-from tests.support.servers import Orthanc, certificates, storescu, toml_table
+from tests.support.servers import Orthanc, certificates, orthanc_tls, storescu, storescu_tls, toml_table
 from tests.support.studies import encoded, phantom, small_study, write_study
 
 
@@ -44,12 +44,11 @@ def test_every_output_arrives_by_stow_rs(processor, tmp_path):
 
 def test_tls_with_client_certificates_from_dcmtk_and_to_orthanc(tmp_path):
     files, (datasets, uid) = certificates(tmp_path / "tls"), small_study()
-    names = {"DicomTlsCertificate": "certificate", "DicomTlsPrivateKey": "key", "DicomTlsTrustedCertificates": "ca"}
-    with Orthanc(tmp_path, DicomTlsEnabled=True, **{key: str(files[name]) for key, name in names.items()}) as orthanc:
+    with Orthanc(tmp_path, **orthanc_tls(files)) as orthanc:
         tls = toml_table(files)
         config = f'tls = {tls}\n[[destinations]]\nname = "pacs"\naddress = "{orthanc.address}"\ntls = {tls}'
         with Node(tmp_path, config, pipeline="toy") as node:
-            options = ["--enable-tls", files["key"], files["certificate"], "--add-cert-file", files["ca"]]
+            options = storescu_tls(files)
             storescu(node.port, write_study(datasets, tmp_path / "study"), *options)
             assert node.outcome(uid)["deliveries"][0]["state"] == "delivered"
         assert len(orthanc.instance_ids(uid)) == 1

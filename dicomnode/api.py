@@ -5,7 +5,7 @@ from typing import Any
 
 from dicomnode.clinical import Clinical
 from dicomnode.cohort.cases import NOTHING_READABLE, Case, find_exams, is_image_file
-from dicomnode.cohort.one_case import analyse_exam
+from dicomnode.cohort.one_case import analyse_subject
 from dicomnode.imaging.files import SeveralStudiesError, list_files, read_studies
 from dicomnode.imaging.study import Study
 from dicomnode.pipeline import Pipeline
@@ -36,8 +36,4 @@ def analyse_path(path: Path, settings: Settings, clinical: Clinical) -> Any:
         _loaded[:] = [Processor(settings)]
     processor, order = _loaded[0], Order(outputs=(), clinical=clinical)
     subject, _ = only_subject(path, processor.pipeline)
-    return (
-        processor.process(subject, order).findings
-        if isinstance(subject, Study)
-        else analyse_exam(processor, subject, order)
-    )
+    return analyse_subject(processor, subject, order)[0]

@@ -68,11 +68,11 @@ def demo(
         (one.SOPClassUID.name, one.SeriesDescription) for one in pacs.received
     ).items():
         say(f"Received {kind}: {description}" + (f", {count} images" if count > 1 else ""))
-    for dataset in pacs.received if out else ():
-        assert out is not None
+    if out and pacs.received:
         out.mkdir(parents=True, exist_ok=True)
-        name = f"{dataset.Modality.lower()}-{dataset.get('SeriesNumber', 0)}-{dataset.get('InstanceNumber', 1):03d}.dcm"
-        dataset.save_as(out / name, enforce_file_format=True)
+        for one in pacs.received:
+            name = f"{one.Modality.lower()}-{one.get('SeriesNumber', 0)}-{one.get('InstanceNumber', 1):03d}.dcm"
+            one.save_as(out / name, enforce_file_format=True)
     findings = next(filter(None, map(pipeline.read_report, pacs.received)), None)
     if findings is None:
         say(f"Nothing was sent. The study is recorded as {outcome['state'].replace('_', ' ')}: {outcome['reason']}")

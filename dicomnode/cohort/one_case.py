@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dicomnode.cohort.cases import NOTHING_READABLE, Case
+from dicomnode.cohort.cases import Case
 from dicomnode.errors import NodeError
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.image_files import read_volume, write_volume
@@ -25,7 +25,7 @@ class Wishes:
     masks: bool
 
 
-def analyse_exam(processor: Processor, case: Case, order: Order) -> Any:
+def _analyse_exam(processor: Processor, case: Case, order: Order) -> Any:
     try:
         if case.fault:
             raise NodeError(case.fault)
@@ -36,13 +36,17 @@ def analyse_exam(processor: Processor, case: Case, order: Order) -> Any:
         return processor.without_study(str(error))
 
 
+def analyse_subject(
+    processor: Processor, subject: Study | Case, order: Order
+) -> tuple[BaseFindings, list[ResultObject]]:
+    if isinstance(subject, Case):
+        return _analyse_exam(processor, subject, order), []
+    result = processor.process(subject, order)
+    return result.findings, result.objects
+
+
 def run_one(processor: Processor, subject: Study | Case, wishes: Wishes, folder: Path) -> BaseFindings:
-    objects: list[ResultObject] = []
-    if isinstance(subject, Study):
-        result = processor.process(subject, wishes.order)
-        findings, objects = result.findings, result.objects
-    else:
-        findings = analyse_exam(processor, subject, wishes.order)
+    findings, objects = analyse_subject(processor, subject, wishes.order)
     _write(processor, findings, objects, wishes.masks or isinstance(subject, Case), folder)
     return findings
 
@@ -63,7 +67,7 @@ def run_in_cohort(processor: Processor, case: Case, wishes: Wishes, folder: Path
             }
             identity |= {"patient_id": header.patient.id} if subject.patient_count == 1 else {}
         except NodeError as error:
-            subject = replace(case, fault=str(error) or NOTHING_READABLE)
+            subject = replace(case, fault=str(error))
     findings = run_one(processor, subject, wishes, folder)
     rows = processor.pipeline.table_rows(findings)
     write_record(folder, key, identity | {"status": findings.status, "reason": findings.reason}, rows)

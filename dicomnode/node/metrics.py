@@ -9,7 +9,8 @@ from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from dicomnode.node.context import NodeContext
-from dicomnode.node.index import OUTSTANDING, DeliveryState, ResultState, StudyState, deliveries, results, studies
+from dicomnode.node.index import OUTSTANDING, DeliveryState, StudyState, deliveries
+from dicomnode.node.records import count_by_state, count_queued
 
 OBJECTS = Counter("dicomnode_objects", "C-STORE requests, by the status that answered them", ["status"], registry=None)
 REFUSED_ASSOCIATIONS = Counter("dicomnode_refused_associations", "Callers that were not let in", registry=None)
@@ -33,14 +34,8 @@ class _Records(Collector):
         undelivered = sa.select(deliveries.c.destination, deliveries.c.state, sa.func.count())
         undelivered = undelivered.where(deliveries.c.state.in_(open_states)).group_by("state", "destination")
         with node.engine.connect() as connection:
-            counts = {
-                row[0]: row[1]
-                for row in connection.execute(sa.select(studies.c.state, sa.func.count()).group_by("state"))
-            }
+            counts, queued = count_by_state(connection), count_queued(connection)
             found = {(row[0], row[1]): row[2] for row in connection.execute(undelivered)}
-            queued = connection.execute(
-                sa.select(sa.func.count()).where(results.c.state == ResultState.QUEUED)
-            ).scalar_one()
         for state in StudyState:
             by_state.add_metric([state], counts.get(state, 0))
         for labels in ((name, state) for name in node.routes.by_name for state in open_states):

@@ -17,7 +17,7 @@ from dicomnode.errors import NodeError, UsageError
 from dicomnode.imaging import values
 from dicomnode.network.sender import associated
 from dicomnode.node import records
-from dicomnode.node.index import ResultState, StudyState, results, studies
+from dicomnode.node.index import StudyState, studies
 from dicomnode.node.records import AuditEvent
 from dicomnode.peers import Peer
 
@@ -126,21 +126,16 @@ def pull_study(engine: sa.Engine, archive: Archive, study: Found, deliver: bool,
         records.record(
             connection, time.time(), study_id, AuditEvent.PULLED, actor, source=str(archive.peer), deliver=deliver
         )
-    count = None
-    try:
-        count = archive.move(study)
-    finally:
-        # After a failure the archive may still be sending, and that must not count as a live study.
-        if count is not None:
-            with engine.begin() as connection:
-                records.update(connection, studies, study_id, pulled_until=time.time(), pull_unfinished=False)
+    # If this fails, the marks stay: the archive may still be sending, and that must not count as a live study.
+    count = archive.move(study)
+    with engine.begin() as connection:
+        records.update(connection, studies, study_id, pulled_until=time.time(), pull_unfinished=False)
     return f"{count} objects, as study {study_id}"
 
 
 def _wait_for_backlog(engine: sa.Engine) -> None:
-    queued = sa.select(sa.func.count()).where(results.c.state == ResultState.QUEUED)
     while True:
         with engine.connect() as connection:
-            if connection.execute(queued).scalar_one() < _MAX_BACKLOG:
+            if records.count_queued(connection) < _MAX_BACKLOG:
                 return
         time.sleep(0.5)

@@ -62,6 +62,15 @@ def results_of(connection: sa.Connection, study_id: int) -> list[Row]:
     )
 
 
+def count_by_state(connection: sa.Connection) -> dict[str, int]:
+    counts = connection.execute(sa.select(studies.c.state, sa.func.count()).group_by(studies.c.state))
+    return {row[0]: row[1] for row in counts}
+
+
+def count_queued(connection: sa.Connection) -> int:
+    return connection.execute(sa.select(sa.func.count()).where(results.c.state == ResultState.QUEUED)).scalar_one()
+
+
 def current_of(history: list[Row]) -> Row | None:
     return next((row for row in history if row.state == ResultState.PUBLISHED), None)
 

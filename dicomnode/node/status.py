@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from dicomnode.node.index import DeliveryState, ResultState, Row, StudyState, deliveries, results, studies, workers
-from dicomnode.node.records import searchable
+from dicomnode.node.records import count_by_state, searchable
 
 _NEEDS_ATTENTION = (StudyState.MIXED_PATIENTS, StudyState.PATIENT_CHANGED, StudyState.FAILED, StudyState.NOT_ANALYSED)
 
@@ -23,9 +23,8 @@ class Shown(StrEnum):
 def read_status(engine: sa.Engine, limit: int, shown: Shown = Shown.ALL, search: str = "") -> dict[str, Any]:
     """Counts, and the latest studies with the deliveries of their newest result."""
     with engine.connect() as connection:
-        counts = connection.execute(sa.select(studies.c.state, sa.func.count()).group_by(studies.c.state))
         return {
-            "counts": {row[0]: row[1] for row in counts},
+            "counts": count_by_state(connection),
             "pending_deliveries": _scalar(
                 connection, sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
             ),

@@ -4,10 +4,9 @@ import logging
 import secrets
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
@@ -20,12 +19,12 @@ from dicomnode.node import metrics, records
 from dicomnode.node.context import NodeContext
 from dicomnode.node.records import AuditEvent
 from dicomnode.web import guards
+from dicomnode.web.guards import Form
 from dicomnode.web.rendering import page
 from dicomnode.web.studies import study_routes
 
 _SESSION_S = 8 * 3600
 
-Form = Annotated[dict[str, str], Depends(guards.own_form)]
 
 log = logging.getLogger(__name__)
 

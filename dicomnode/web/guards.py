@@ -5,11 +5,12 @@ import secrets
 import threading
 import time
 from collections.abc import Mapping
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from argon2 import PasswordHasher
 from argon2.exceptions import InvalidHashError, VerificationError
-from fastapi import HTTPException, Request
+from fastapi import Depends, HTTPException, Request
 from pydantic import SecretStr
 
 from dicomnode.settings import Web
@@ -52,6 +53,9 @@ async def own_form(request: Request) -> dict[str, str]:
     if not secrets.compare_digest(form.get("token", "").encode(), form_token(request).encode()):
         raise HTTPException(403, "This form is out of date, or from another site. Reload the page and try again.")
     return form
+
+
+Form = Annotated[dict[str, str], Depends(own_form)]
 
 
 class Logins:

@@ -18,7 +18,7 @@ from dicomnode.node.context import NodeContext
 from dicomnode.node.index import studies
 from dicomnode.node.status import Shown
 from dicomnode.tables import ENCODING
-from dicomnode.web.guards import Logins, own_form
+from dicomnode.web.guards import Form, Logins
 from dicomnode.web.rendering import page
 from dicomnode.web.study_page import StudyPages
 
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 _PAGE_SIZE = 50
 
 Id = Annotated[int, Path(ge=0, lt=2**31)]
-Form = Annotated[dict[str, str], Depends(own_form)]
 
 
 def study_routes(node: NodeContext, logins: Logins) -> APIRouter:

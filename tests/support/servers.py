@@ -109,5 +109,14 @@ def certificates(folder):
     return files
 
 
+def orthanc_tls(files):
+    names = {"DicomTlsCertificate": "certificate", "DicomTlsPrivateKey": "key", "DicomTlsTrustedCertificates": "ca"}
+    return {"DicomTlsEnabled": True} | {key: str(files[name]) for key, name in names.items()}
+
+
+def storescu_tls(files):
+    return ["--enable-tls", files["key"], files["certificate"], "--add-cert-file", files["ca"]]
+
+
 def toml_table(values):
     return "{" + ", ".join(f"{key} = {json.dumps(str(value))}" for key, value in values.items()) + "}"

@@ -21,12 +21,6 @@ from tests.support.studies import phantom, small_study
 
 
 @pytest.fixture(scope="module")
-def pacs():
-    with Inbox("PACS", ("127.0.0.1", 0)) as inbox:
-        yield inbox
-
-
-@pytest.fixture(scope="module")
 def node(tmp_path_factory, pacs):
     with toy_node(tmp_path_factory.mktemp("node"), pacs.port, analysis_timeout_s=4) as running:
         yield running

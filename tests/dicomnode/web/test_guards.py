@@ -7,16 +7,9 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from dicomnode.round_trip import Inbox
 from dicomnode.settings import DEFAULT_WEB_PORT
 from tests.support.processes import Service, dicomnode, toy_node, until
 from tests.support.studies import small_study
-
-
-@pytest.fixture(scope="module")
-def pacs():
-    with Inbox("PACS", ("127.0.0.1", 0)) as inbox:
-        yield inbox
 
 
 @pytest.fixture(scope="module")
