@@ -3,9 +3,9 @@
 import pytest
 from hypothesis import settings
 
-from dicomnode.processing import Processor
-from dicomnode.round_trip import Inbox
-from dicomnode.settings import Settings
+from dicomnode.network.round_trip import Inbox
+from dicomnode.processing.processor import Processor
+from dicomnode.settings.model import Settings
 from dicomnode_prostate.phantom import Phantom
 from tests.support import needs
 from tests.support.studies import write_study

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from dicomnode.imaging.files import read_studies
-from dicomnode.logs import configure_logging
-from dicomnode.processing import Processor
-from dicomnode.settings import load_settings
+from dicomnode.processing.processor import Processor
+from dicomnode.settings.model import load_settings
+from dicomnode.system.logs import configure_logging
 from tests.support.rewrites import ENCODINGS, HEADERS, lacking, tenfold
 from tests.support.studies import read_folder, write_study
 

@@ -21,12 +21,12 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measuring import large_study, peak_mb, seconds, spread, study_folders, three_series
-from dicomnode.garbage import collect_seldom
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.image_files import write_volume
-from dicomnode.logs import configure_logging
-from dicomnode.processing import Order, Processor
-from dicomnode.settings import Settings
+from dicomnode.processing.processor import ProcessingRequest, Processor
+from dicomnode.settings.model import Settings
+from dicomnode.system.garbage import collect_seldom
+from dicomnode.system.logs import configure_logging
 from tests.support import needs
 from tests.support.processes import COMMAND, Node, free_port, is_listening, until
 from tests.support.servers import NO_DELAY, Orthanc, storescu
@@ -141,7 +141,7 @@ def analysis(studies: list[Path], scratch: Path, options: argparse.Namespace) ->
     processor = Processor(Settings())
 
     def find(folder: Path) -> None:
-        processor.process(read_studies(folder).studies[0], Order(outputs=()))
+        processor.process(read_studies(folder).studies[0], ProcessingRequest(outputs=()))
 
     ours = [seconds(partial(find, folder)) for folder in (studies[0], *studies)][1:]
     images = _t2_files(studies, scratch, processor)

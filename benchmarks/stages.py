@@ -11,11 +11,11 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from dicomnode.garbage import collect_seldom
 from dicomnode.imaging.files import read_studies
-from dicomnode.logs import configure_logging
-from dicomnode.processing import Order, Processor
-from dicomnode.settings import load_settings
+from dicomnode.processing.processor import ProcessingRequest, Processor
+from dicomnode.settings.model import load_settings
+from dicomnode.system.garbage import collect_seldom
+from dicomnode.system.logs import configure_logging
 
 STAGES = ("Read headers", "Choose", "Networks", "Rest of analysis", "Encode", "Total")
 
@@ -26,9 +26,9 @@ def time_once(processor: Processor, folder: Path) -> list[float]:
     marks.append(time.perf_counter())
     choice = processor.pipeline.choose(study)
     marks.append(time.perf_counter())
-    findings = processor.find(study, choice, Order())
+    findings = processor.find(study, choice, ProcessingRequest())
     marks.append(time.perf_counter())
-    processor.encode(study, choice, findings, Order())
+    processor.encode(study, choice, findings, ProcessingRequest())
     marks.append(time.perf_counter())
     read, choose, analyse, encode = (end - start for start, end in pairwise(marks))
     in_networks = processor.analyser.network_seconds - before

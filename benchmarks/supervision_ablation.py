@@ -18,10 +18,10 @@ from dicomnode_models.data.layouts import open_data
 from dicomnode_models.evaluation.statistics import balanced_accuracy, estimate, iou
 from dicomnode_models.networks.ucnet import UCNet, highest_class
 from dicomnode_models.recipes import EXPERIMENTS, SHIPPED, UCNetRecipe
-from dicomnode_models.training.hosts import Host, make_host, warp
+from dicomnode_models.training.exams import TrainingExam, make_host, warp
 from dicomnode_models.training.loop import Run
-from dicomnode_models.training.scenes import SceneSource
-from dicomnode_models.training.simulate import Look, Simulator
+from dicomnode_models.training.samples import SampleSource
+from dicomnode_models.training.simulate import LesionAppearance, Simulator
 from dicomnode_models.training.ucnet import scene_images, scene_supervision, train_ucnet
 
 _SHAPE, _PIXEL_MM, _MARKED_SHARE = (17, 41, 41), 2.0, 2 / 3
@@ -36,7 +36,7 @@ _CHANGES = {
 }
 
 
-def simulated_exam(rng: np.random.Generator, shape: Host, simulator: Simulator) -> Host:
+def simulated_exam(rng: np.random.Generator, shape: TrainingExam, simulator: Simulator) -> TrainingExam:
     scene = warp(rng, replace(shape, channels=shape.channels[:5], targets=()), _SHAPE, _PIXEL_MM, strength=0)
     simulator.complete(rng, scene, added_lesions=int(rng.integers(1, 4)))
     sextants = scene.sextant_masks()
@@ -62,7 +62,7 @@ def simulated_exam(rng: np.random.Generator, shape: Host, simulator: Simulator) 
     )
 
 
-def judged(network: UCNet, recipe: UCNetRecipe, exams: list[Host]) -> list[str]:
+def judged(network: UCNet, recipe: UCNetRecipe, exams: list[TrainingExam]) -> list[str]:
     """As in the paper: RegionNet decides where it was trained, else the larger bin; a gland is its worst lesion."""
     rows: dict[str, list[tuple[str, Any, Any]]] = {"lesion": [], "gland": [], "sextant": []}
     overlaps = []
@@ -93,7 +93,10 @@ def judged(network: UCNet, recipe: UCNetRecipe, exams: list[Host]) -> list[str]:
 
 def main(data_folder: Path, work: Path) -> None:
     data, rng = open_data(data_folder), np.random.default_rng(0)
-    looks = [Look(*measure_at(one.diffusion, one.position_lps_mm), bool(one.significant)) for one in data.findings]
+    looks = [
+        LesionAppearance(*measure_at(one.diffusion, one.position_lps_mm), bool(one.significant))
+        for one in data.findings
+    ]
     shapes = [(fold_of(record.patient) == 0, make_host(record.read(), _PIXEL_MM)) for record in data.shapes]
     cohorts = {}
     for is_test in (False, True):
@@ -106,7 +109,7 @@ def main(data_folder: Path, work: Path) -> None:
         recipe = SHIPPED.changed({"ucnet": _CHANGES | {"experiment": experiment}}).ucnet
         torch.manual_seed(0)
         network = UCNet(recipe.plan, recipe.widths)
-        scenes = SceneSource.of(cohorts[False], Simulator([], []), "none")
+        scenes = SampleSource.of(cohorts[False], Simulator([], []), "none")
         train_ucnet(network, scenes, [], recipe, Run(work / f"{experiment}.pt", recipe.steps, 0, 0))
         print(f"| {experiment} | {' | '.join(judged(network, recipe, cohorts[True]))} |", flush=True)
 

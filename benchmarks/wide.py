@@ -14,11 +14,11 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measuring import large_study, seconds, study_folders
-from dicomnode.garbage import collect_seldom
 from dicomnode.imaging.files import read_studies
-from dicomnode.logs import configure_logging
-from dicomnode.processing import Order, Processor
-from dicomnode.settings import Settings
+from dicomnode.processing.processor import ProcessingRequest, Processor
+from dicomnode.settings.model import Settings
+from dicomnode.system.garbage import collect_seldom
+from dicomnode.system.logs import configure_logging
 from tests.support.processes import Node, dicomnode, until
 from tests.support.rewrites import ENCODINGS, as_enhanced
 from tests.support.servers import Orthanc, certificates, orthanc_tls, storescu, storescu_tls, toml_table
@@ -77,7 +77,7 @@ def outputs(data: Path, scratch: Path) -> None:
         (study,) = read_studies(folder).studies
         result = processor.process(study)
         for name in (None, *processor.outputs):
-            order = Order([name] if name else None)
+            order = ProcessingRequest([name] if name else None)
             times.setdefault(name, []).append(
                 _median(partial(processor.encode, study, result.choice, result.findings, order))
             )

@@ -9,9 +9,10 @@ from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 from pynetdicom.sop_class import Verification
 
 from dicomnode.network import answers, listener, sender
-from dicomnode.node import arrivals, intake, pull
-from dicomnode.settings import Settings
-from dicomnode_prostate.outputs import vocabulary
+from dicomnode.node.admin import pull
+from dicomnode.node.receiving import arrivals, intake
+from dicomnode.settings.model import Settings
+from dicomnode_prostate import codes as vocabulary
 from dicomnode_prostate.pipeline import ProstatePipeline
 
 STATEMENT = Path(__file__).with_name("statement.md")

@@ -13,10 +13,10 @@ from rt_utils import RTStructBuilder
 from dicomnode.clinical import Clinical, Review
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.volume import Volume
-from dicomnode.processing import Order, Processor
+from dicomnode.processing.processor import ProcessingRequest, Processor
 from dicomnode.result_context import Lineage
-from dicomnode.settings import Settings
-from dicomnode_prostate.outputs.words import impression
+from dicomnode.settings.model import Settings
+from dicomnode_prostate.wording import impression
 from tests.support import needs
 from tests.support.rewrites import as_enhanced
 from tests.support.studies import changed, objects_of, phantom, read_folder, study_of, two_lesions
@@ -65,7 +65,7 @@ def case(request, processor, tmp_path_factory):
         study = study_of(as_enhanced(read_folder(needs.real_data() / "studies" / "ProstateX-0002")))
     else:
         (study,) = read_studies(needs.real_data() / "studies" / request.param).studies
-    result = processor.process(study, Order([name for name in processor.outputs if name != "source_t2"]))
+    result = processor.process(study, ProcessingRequest([name for name in processor.outputs if name != "source_t2"]))
     assert "internal error" not in (result.findings.reason or "")
     return result, written(result, study, tmp_path_factory.mktemp("results"))
 
@@ -91,13 +91,15 @@ def test_a_reviewed_revision_with_extension_and_sextant_segments_is_valid_too(tm
     analysis = {"sextant_segments": True, "extension_rule": "paper", "extension_contact_mm": 1, "extension_alpha": 0.1}
     processor = Processor(Settings(analysis=analysis))
     study = study_of(changed(two_lesions(), SpecificCharacterSet="ISO_IR 100", PatientName="Test^Åéü"))
-    first = processor.process(study, Order(["sr"]))
+    first = processor.process(study, ProcessingRequest(["sr"]))
     earlier = tuple(one.reference for one in first.objects)
     (tmp_path / "earlier").mkdir()
     for one in first.objects:
         (tmp_path / "earlier" / one.file_name).write_bytes(one.content)
     clinical = Clinical(psa_ng_ml=6.2, review=Review(reviewer="Prüfer", rejected=("lesion_2",)))
-    result = processor.process(study, Order(["sr", "overlay", "pdf", "rtstruct"], clinical, Lineage(2, earlier)))
+    result = processor.process(
+        study, ProcessingRequest(["sr", "overlay", "pdf", "rtstruct"], clinical, Lineage(2, earlier))
+    )
     assert_valid(written(result, study, tmp_path))
     objects = objects_of(result)
     labels = [segment.SegmentLabel for segment in objects["seg"].SegmentSequence]
@@ -116,7 +118,9 @@ def test_poppler_reads_the_pdf(case, tmp_path):
 
 @pytest.mark.parametrize("name", needs.STUDY_NAMES)
 def test_rt_utils_turns_the_structure_set_back_into_the_masks(processor, data, name, tmp_path):
-    result = processor.process(read_studies(data / "studies" / name).studies[0], Order(["source_t2", "rtstruct"]))
+    result = processor.process(
+        read_studies(data / "studies" / name).studies[0], ProcessingRequest(["source_t2", "rtstruct"])
+    )
     (tmp_path / "t2").mkdir()
     for one in result.objects:
         (tmp_path / ("t2" if one.output == "source_t2" else "") / one.file_name).write_bytes(one.content)

@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 from dicomnode.imaging.files import read_studies
-from dicomnode_prostate.outputs.words import impression
 from dicomnode_prostate.pictures.diagram import CATEGORY_RGB
+from dicomnode_prostate.wording import impression
 from tests.support import needs
 from tests.support.browser import chromium, screenshot
 from tests.support.processes import until
@@ -46,7 +46,7 @@ _VIEWPORT = "window.services.cornerstoneViewportService.getCornerstoneViewport('
 @contextmanager
 def ohif(orthanc):
     folder = needs.file(
-        "OHIF: set DICOMNODE_TEST_OHIF (see docs/development.md)", os.environ.get("DICOMNODE_TEST_OHIF")
+        "OHIF: set DICOMNODE_TEST_OHIF (see docs/reference/development.md)", os.environ.get("DICOMNODE_TEST_OHIF")
     )
 
     class Handler(SimpleHTTPRequestHandler):

@@ -22,7 +22,7 @@ def analyse(
     """
     from dicomnode.api import analyse_path
     from dicomnode.clinical import Clinical
-    from dicomnode.settings import load_settings
+    from dicomnode.settings.model import load_settings
 
     settings = load_settings(Path(config) if config else None, models=Path(models) if models else None, device=device)
     return analyse_path(Path(path), settings, Clinical(psa_ng_ml=psa_ng_ml))

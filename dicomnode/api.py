@@ -9,8 +9,8 @@ from dicomnode.cohort.one_case import analyse_subject
 from dicomnode.imaging.files import SeveralStudiesError, list_files, read_studies
 from dicomnode.imaging.study import Study
 from dicomnode.pipeline import Pipeline
-from dicomnode.processing import Order, Processor
-from dicomnode.settings import Settings
+from dicomnode.processing.processor import ProcessingRequest, Processor
+from dicomnode.settings.model import Settings
 
 _loaded: list[Processor] = []
 
@@ -34,6 +34,6 @@ def only_subject(path: Path, pipeline: Pipeline[Any], leave_out: Path | None = N
 def analyse_path(path: Path, settings: Settings, clinical: Clinical) -> Any:
     if not _loaded or _loaded[0].settings != settings:
         _loaded[:] = [Processor(settings)]
-    processor, order = _loaded[0], Order(outputs=(), clinical=clinical)
+    processor, order = _loaded[0], ProcessingRequest(outputs=(), clinical=clinical)
     subject, _ = only_subject(path, processor.pipeline)
     return analyse_subject(processor, subject, order)[0]

@@ -13,9 +13,9 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from dicomnode.bundle import Bundle
-from dicomnode.cores import usable_cores
 from dicomnode.errors import NodeError
 from dicomnode.imaging.grid import Floats
+from dicomnode.system.cores import usable_cores
 
 Device = Literal["auto", "cuda", "cpu"]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from dicomnode.errors import UsageError
-from dicomnode.settings import SeriesLabel
+from dicomnode.settings.model import SeriesLabel
 
 
 @dataclass(frozen=True)

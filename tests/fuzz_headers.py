@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["dicomnode", "dicomnode_prostate", "pyd
     from dicomnode.imaging.instance import Instance
     from dicomnode.imaging.parsing import DAMAGE
     from dicomnode.imaging.study import Study
-    from dicomnode_prostate.choose import choose
+    from dicomnode_prostate.selection.series import choose
 
 
 def stacked(instance):

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from dicomnode.node.routing import Routes
-from dicomnode.settings import Settings, load_settings
+from dicomnode.settings.model import Settings, load_settings
 from tests.support.processes import ROOT, dicomnode
 from tests.support.studies import T2, phantom, series
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "conformance").glob("*.md")]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md"), *(ROOT / "conformance").glob("*.md")]
 
 
 def block(page, language):
@@ -23,8 +23,8 @@ def block(page, language):
 
 def test_the_example_pipeline_works_as_the_page_says(phantom_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    subprocess.run([sys.executable, "-c", block("own-pipeline.md", "python")], check=True)
-    install, export, *commands = (line.split() for line in block("own-pipeline.md", "sh").splitlines())
+    subprocess.run([sys.executable, "-c", block("researcher/own-pipeline.md", "python")], check=True)
+    install, export, *commands = (line.split() for line in block("researcher/own-pipeline.md", "sh").splitlines())
     source = shutil.copytree(ROOT / install[-1], tmp_path / "source")
     subprocess.run([sys.executable, "-m", *install[:-1], "--quiet", "--target", "site", source], check=True)
     settings = dict([export[1].split("=")]) | {"PYTHONPATH": str(tmp_path / "site")}

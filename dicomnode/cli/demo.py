@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dicomnode.cli.options import Device, Exit, Models, say, warn
+from dicomnode.cli.options import Device, Exit, Models
 from dicomnode.errors import NodeError, UsageError
+from dicomnode.system.console import say, warn
 
 if TYPE_CHECKING:
-    from dicomnode.settings import Settings
+    from dicomnode.settings.model import Settings
 
 _TIMEOUT_S = 300
 
@@ -26,14 +27,15 @@ def demo(
     device: Device = None,
 ) -> None:
     """Start a node on loopback, send it a study over DICOM, then receive and show the results."""
-    from dicomnode.child import WarmChild
     from dicomnode.imaging.files import read_studies
+    from dicomnode.network.round_trip import Inbox, read_for_sending
     from dicomnode.network.sender import send_study
-    from dicomnode.node.service import running_node
-    from dicomnode.peers import Peer, Waits
     from dicomnode.pipeline import Status, load_pipeline
-    from dicomnode.round_trip import Inbox, read_for_sending
-    from dicomnode.settings import Settings, Web, load_settings
+    from dicomnode.processing.model_process import ModelProcess
+    from dicomnode.service import running_node
+    from dicomnode.settings.model import Settings, load_settings
+    from dicomnode.settings.peers import Peer, Waits
+    from dicomnode.settings.web import Web
 
     with tempfile.TemporaryDirectory(prefix="dicomnode-demo-") as scratch, Inbox("DEMO_PACS", ("127.0.0.1", 0)) as pacs:
         # Only the analysis is taken from the environment, so that it cannot send the demo to a real PACS or database.
@@ -57,7 +59,7 @@ def demo(
         else:
             say("The study is a drawn phantom, so its findings say nothing about accuracy.")
             datasets = pipeline.demo_study()
-        with WarmChild.for_node(settings) as child, running_node(settings, child) as node:
+        with ModelProcess.for_node(settings) as child, running_node(settings, child) as node:
             say(f"Sending {len(datasets)} images by C-STORE to the node on port {node.port}")
             send_study(datasets, Peer(ae_title=settings.ae_title, host="127.0.0.1", port=node.port), "DEMO_SCANNER")
             sent_at = time.monotonic()
@@ -87,9 +89,9 @@ def demo(
 
 
 def _wait_for_outcome(settings: "Settings") -> dict[str, Any]:
-    from dicomnode.node import database
-    from dicomnode.node.index import StudyState
-    from dicomnode.node.status import read_status
+    from dicomnode.node.admin.status import read_status
+    from dicomnode.node.storage import database
+    from dicomnode.node.storage.tables import StudyState
 
     deadline = time.monotonic() + _TIMEOUT_S
     while time.monotonic() < deadline:

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from dicomnode.cli.options import Config, DataDir, Device, Exit, Models, say
+from dicomnode.cli.options import Config, DataDir, Device, Exit, Models
 from dicomnode.errors import NodeError, UsageError
+from dicomnode.system.console import say
 
 _MIN_PASSWORD_LENGTH = 12
 
@@ -22,9 +23,9 @@ def doctor(
     device: Device = None,
 ) -> None:
     """Check the settings, disk, database, models, GPU and each destination, and say how to fix each fault."""
-    from dicomnode.doctor import checks
-    from dicomnode.node.recorded_settings import with_nodes_destinations
-    from dicomnode.settings import load_settings
+    from dicomnode.node.admin.doctor import checks
+    from dicomnode.node.storage.recorded_settings import with_nodes_destinations
+    from dicomnode.settings.model import load_settings
 
     logging.getLogger("dicomnode").setLevel(logging.WARNING)
     settings = load_settings(

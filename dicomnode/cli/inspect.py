@@ -2,7 +2,8 @@
 
 import typer
 
-from dicomnode.cli.options import Config, Exit, Models, StudyPath, say, show_table, warn
+from dicomnode.cli.options import Config, Exit, Models, StudyPath
+from dicomnode.system.console import say, show_table, warn
 
 
 def inspect(study: StudyPath, config: Config = None, models: Models = None) -> None:
@@ -10,7 +11,7 @@ def inspect(study: StudyPath, config: Config = None, models: Models = None) -> N
     from dicomnode.errors import MIXED_PATIENTS
     from dicomnode.imaging.files import read_studies
     from dicomnode.pipeline import load_pipeline
-    from dicomnode.settings import load_settings
+    from dicomnode.settings.model import load_settings
 
     settings = load_settings(config, models=models)
     pipeline = load_pipeline(settings.pipeline, settings.analysis)

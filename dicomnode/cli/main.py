@@ -9,10 +9,11 @@ import typer
 
 from dicomnode import __version__
 from dicomnode.cli import demo, doctor, inspect, operate, pull, replay, run, serve, status
-from dicomnode.cli.options import Exit, say, warn
+from dicomnode.cli.options import Exit
 from dicomnode.errors import NodeError, UsageError
-from dicomnode.garbage import collect_seldom, keep_what_is_loaded
-from dicomnode.logs import configure_logging
+from dicomnode.system.console import say, warn
+from dicomnode.system.garbage import collect_seldom, keep_what_is_loaded
+from dicomnode.system.logs import configure_logging
 
 app = typer.Typer(
     help="A DICOM node that analyses studies with ONNX models and returns SEG and SR. For research, not diagnosis.",

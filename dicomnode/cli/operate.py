@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicomnode.cli.options import Config, DataDir, Models, say, show_table
+from dicomnode.cli.options import Config, DataDir, Models
 from dicomnode.errors import UsageError
+from dicomnode.system.console import say, show_table
 
 if TYPE_CHECKING:
-    from dicomnode.node.actions import Actions
+    from dicomnode.node.admin.actions import Actions
     from dicomnode.node.context import NodeContext
 
 _STUDY_HELP = "Its number in `status`, its accession number or its Study Instance UID."
@@ -30,12 +31,12 @@ def operator() -> str:
 
 @contextmanager
 def _node(config: Path | None, data_dir: Path | None) -> Iterator["NodeContext"]:
-    from dicomnode.node import database
     from dicomnode.node.context import NodeContext
-    from dicomnode.node.jobs import Queue
-    from dicomnode.node.recorded_settings import with_nodes_destinations
+    from dicomnode.node.jobs.runner import Queue
+    from dicomnode.node.storage import database
+    from dicomnode.node.storage.recorded_settings import with_nodes_destinations
     from dicomnode.pipeline import load_pipeline
-    from dicomnode.settings import load_settings
+    from dicomnode.settings.model import load_settings
 
     settings = load_settings(config, data_dir=data_dir)
     with database.existing(settings) as engine:
@@ -45,7 +46,7 @@ def _node(config: Path | None, data_dir: Path | None) -> Iterator["NodeContext"]
 
 
 def _actions(node: "NodeContext", study: str) -> "Actions":
-    from dicomnode.node.actions import Actions, find_study
+    from dicomnode.node.admin.actions import Actions, find_study
 
     with node.engine.connect() as connection:
         return Actions(node, find_study(connection, study), operator())
@@ -60,7 +61,7 @@ def retry(
     models: Models = None,
 ) -> None:
     """Try again what failed for a study: its analysis or its deliveries. With no study, try all pending deliveries."""
-    from dicomnode.node.actions import retry_deliveries
+    from dicomnode.node.admin.actions import retry_deliveries
 
     if (resend and rerun) or (study is None and (resend or rerun)):
         raise UsageError("give a study, and at most one of --resend and --rerun")
@@ -101,11 +102,12 @@ def audit(
     models: Models = None,
 ) -> None:
     """Export the audit record: what came from and went to whom, and who did what."""
-    from dicomnode.node import audit_tables, database
-    from dicomnode.settings import load_settings
-    from dicomnode.tables import ENCODING
+    from dicomnode.node.admin import audit
+    from dicomnode.node.storage import database
+    from dicomnode.settings.model import load_settings
+    from dicomnode.system.tables import ENCODING
 
-    write = audit_tables.write_decisions if decisions else audit_tables.write_audit
+    write = audit.write_decisions if decisions else audit.write_audit
     os.umask(0o077)
     with database.existing(load_settings(config, data_dir=data_dir)) as engine:
         if out is None:

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from dicomnode.cli.operate import operator
-from dicomnode.cli.options import Config, DataDir, Exit, Models, say, warn
+from dicomnode.cli.options import Config, DataDir, Exit, Models
 from dicomnode.errors import NodeError, UsageError
+from dicomnode.system.console import say, warn
 
 
 def pull(
@@ -23,13 +24,13 @@ def pull(
     models: Models = None,
 ) -> None:
     """Fetch earlier studies from an archive into the running node. Live studies go first, and nothing is delivered."""
-    from dicomnode.network.couriers import tls_towards
-    from dicomnode.node import database
-    from dicomnode.node.data_folder import DataFolder
-    from dicomnode.node.pull import Archive, parse_dates, pull_study
-    from dicomnode.node.recorded_settings import with_nodes_destinations
-    from dicomnode.peers import parse_peer
-    from dicomnode.settings import load_settings
+    from dicomnode.network.transports import tls_towards
+    from dicomnode.node.admin.pull import Archive, parse_dates, pull_study
+    from dicomnode.node.storage import database
+    from dicomnode.node.storage.data_folder import DataFolder
+    from dicomnode.node.storage.recorded_settings import with_nodes_destinations
+    from dicomnode.settings.model import load_settings
+    from dicomnode.settings.peers import parse_peer
 
     if not accession and not dates:
         raise UsageError("give --accession or --dates")

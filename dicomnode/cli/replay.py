@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicomnode.cli.options import Config, Device, Exit, Models, say, with_progress
+from dicomnode.cli.options import Config, Device, Exit, Models
 from dicomnode.errors import UsageError
+from dicomnode.system.console import say, with_progress
 
 if TYPE_CHECKING:
+    from dicomnode.cohort.replay import CaseResult
     from dicomnode.imaging.study import Study
     from dicomnode.pipeline import BaseFindings
-    from dicomnode.replay import CaseResult
 
 
 def replay(
@@ -34,14 +35,14 @@ def replay(
 ) -> None:
     """Run recorded studies and compare their findings with a baseline. Exits 1 on a change.
 
-    Each change is printed with its size and its tolerance. docs/replay.md lists the tolerances.
+    Each change is printed with its size and its tolerance. docs/researcher/replay.md lists the tolerances.
     """
-    from dicomnode.peers import REPLAY_TITLE, parse_peer
+    from dicomnode.cohort.replay import CaseResult, InstalledNode, address_towards, find_cases, replay_case, write_junit
+    from dicomnode.network.round_trip import Inbox
     from dicomnode.pipeline import load_pipeline
-    from dicomnode.processing import Processor
-    from dicomnode.replay import CaseResult, InstalledNode, address_towards, find_cases, replay_case, write_junit
-    from dicomnode.round_trip import Inbox
-    from dicomnode.settings import load_settings
+    from dicomnode.processing.processor import Processor
+    from dicomnode.settings.model import load_settings
+    from dicomnode.settings.peers import REPLAY_TITLE, parse_peer
 
     if (via is None) != (listen is None):
         raise UsageError("--via and --listen go together")

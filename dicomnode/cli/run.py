@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dicomnode.cli.options import Config, Device, Exit, Models, progress_bar, say, stderr, warn
+from dicomnode.cli.options import Config, Device, Exit, Models
 from dicomnode.errors import UsageError
+from dicomnode.system.console import progress_bar, say, stderr, warn
 
 if TYPE_CHECKING:
     from dicomnode.cohort.cases import Case
-    from dicomnode.cohort.one_case import Wishes
+    from dicomnode.cohort.one_case import RunOptions
     from dicomnode.pipeline import Pipeline
-    from dicomnode.settings import Settings
+    from dicomnode.settings.model import Settings
 
 
 def run(
@@ -35,13 +36,13 @@ def run(
     from dicomnode.api import only_subject
     from dicomnode.clinical import Clinical, parse_psa
     from dicomnode.cohort.cases import Case
-    from dicomnode.cohort.one_case import Wishes, is_output, run_one
+    from dicomnode.cohort.one_case import RunOptions, is_output, run_one
     from dicomnode.imaging.files import SeveralStudiesError
     from dicomnode.imaging.segments import read_segmentation
     from dicomnode.outputs import selected
     from dicomnode.pipeline import Status, load_pipeline
-    from dicomnode.processing import Order, Processor
-    from dicomnode.settings import load_settings
+    from dicomnode.processing.processor import ProcessingRequest, Processor
+    from dicomnode.settings.model import load_settings
 
     settings = load_settings(config, models=models, device=device)
     pipeline = load_pipeline(settings.pipeline, settings.analysis)
@@ -52,8 +53,10 @@ def run(
     )
     if seg and seg.resolve().parent == out.resolve() and is_output(seg.name, list(pipeline.outputs)):
         raise UsageError(f"{seg} would be overwritten; choose another --out")
-    order = Order(names, Clinical(psa_ng_ml=parse_psa(psa or "")), corrected=read_segmentation(seg) if seg else None)
-    wishes = Wishes(order, masks)
+    order = ProcessingRequest(
+        names, Clinical(psa_ng_ml=parse_psa(psa or "")), corrected=read_segmentation(seg) if seg else None
+    )
+    wishes = RunOptions(order, masks)
     try:
         subject, unreadable = only_subject(study, pipeline, out)
     except SeveralStudiesError as error:
@@ -73,15 +76,15 @@ def run(
 
 
 def _run_cohort(
-    path: Path, out: Path, settings: "Settings", pipeline: "Pipeline[Any]", wishes: "Wishes", jobs: int | None
+    path: Path, out: Path, settings: "Settings", pipeline: "Pipeline[Any]", wishes: "RunOptions", jobs: int | None
 ) -> bool:
     from dicomnode.cohort.cases import Catalogue, find_exams
-    from dicomnode.cohort.many_cases import Crew, write_tables
+    from dicomnode.cohort.many_cases import WorkerPool, write_tables
     from dicomnode.cohort.one_case import read_record
     from dicomnode.imaging.files import list_files
 
     out.mkdir(parents=True, exist_ok=True)
-    with closing(Crew(settings, jobs)) as crew, progress_bar() as progress:
+    with closing(WorkerPool(settings, jobs)) as crew, progress_bar() as progress:
         task = progress.add_task("Finding studies", total=None)
         catalogue = Catalogue(progress.track(list_files(path, out), task_id=task), (path / "DICOMDIR").is_file())
         warn(*(f"Skipped {line}" for line in catalogue.damaged()))

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dicomnode.cli.options import Config, DataDir, Device, Exit, Models
-from dicomnode.logs import configure_logging
+from dicomnode.system.logs import configure_logging
 
 if TYPE_CHECKING:
-    from dicomnode.node.service import Running
-    from dicomnode.settings import Settings
+    from dicomnode.service import Running
+    from dicomnode.settings.model import Settings
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ def serve(
     device: Device = None,
 ) -> None:
     """Run the node: receive studies by C-STORE, analyse them, and send the results on."""
-    from dicomnode.child import WarmChild
-    from dicomnode.settings import load_settings
+    from dicomnode.processing.model_process import ModelProcess
+    from dicomnode.settings.model import load_settings
 
     flags = {"port": port, "ae_title": ae_title, "bind": bind, "data_dir": data_dir, "replay_to": replay_to}
     web = None if web_port is None else {"port": web_port}
@@ -55,8 +55,8 @@ def serve(
         config, **flags, web=web, database_url=database_url, send_to=send_to or None, models=models, device=device
     )
     # The child loads the models while this process loads the rest.
-    with _as_service(), WarmChild.for_node(settings) as child:
-        from dicomnode.node.service import running_node
+    with _as_service(), ModelProcess.for_node(settings) as child:
+        from dicomnode.service import running_node
 
         with running_node(settings, child) as node:
             _introduce(settings, node)
@@ -71,12 +71,12 @@ def worker(
     device: Device = None,
 ) -> None:
     """Take analyses from a node that uses PostgreSQL. It needs the node's settings and its data folder."""
-    from dicomnode.child import WarmChild
-    from dicomnode.settings import load_settings
+    from dicomnode.processing.model_process import ModelProcess
+    from dicomnode.settings.model import load_settings
 
     settings = load_settings(config, data_dir=data_dir, database_url=database_url, models=models, device=device)
-    with _as_service(), WarmChild.for_node(settings) as child:
-        from dicomnode.node.service import running_worker
+    with _as_service(), ModelProcess.for_node(settings) as child:
+        from dicomnode.service import running_worker
 
         with running_worker(settings, child) as running:
             running.stop.wait()

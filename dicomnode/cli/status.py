@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from dicomnode.cli.options import AsJson, Config, DataDir, Models, say, show_table
+from dicomnode.cli.options import AsJson, Config, DataDir, Models
+from dicomnode.system.console import say, show_table
 
 
 def status(
@@ -19,9 +20,9 @@ def status(
     models: Models = None,
 ) -> None:
     """Show the node's studies, their outcomes and their deliveries. The node may be running."""
-    from dicomnode.node import database
-    from dicomnode.node.status import Shown, read_status
-    from dicomnode.settings import load_settings
+    from dicomnode.node.admin.status import Shown, read_status
+    from dicomnode.node.storage import database
+    from dicomnode.settings.model import load_settings
 
     with database.existing(load_settings(config, data_dir=data_dir, models=models)) as engine:
         found = read_status(engine, limit, Shown.PROBLEMS if problems else Shown.ALL, search)

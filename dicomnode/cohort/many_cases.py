@@ -10,27 +10,27 @@ from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
-from dicomnode.child import AnalysisLostError, WarmChild
 from dicomnode.cohort.cases import Case
-from dicomnode.cohort.one_case import IDENTITY_COLUMNS, Wishes, read_record, run_in_cohort, write_record
-from dicomnode.cores import usable_cores
+from dicomnode.cohort.one_case import IDENTITY_COLUMNS, RunOptions, read_record, run_in_cohort, write_record
 from dicomnode.pipeline import Status
-from dicomnode.settings import Settings
-from dicomnode.tables import ENCODING, TableWriter
+from dicomnode.processing.model_process import AnalysisLostError, ModelProcess
+from dicomnode.settings.model import Settings
+from dicomnode.system.cores import usable_cores
+from dicomnode.system.tables import ENCODING, TableWriter
 
 _MAX_CHILDREN = 8
 _TRIES = 2
 _KEYS = ("folder", "accession_number", "study_uid")
 
 
-class Crew:
+class WorkerPool:
     """Children that each hold the models. They start at once, and load while the cases are being found."""
 
     def __init__(self, settings: Settings, count: int | None) -> None:
         self.count = count or min(usable_cores(), _MAX_CHILDREN)
         each = settings.model_copy(update={"threads": settings.threads or max(1, usable_cores() // self.count)})
-        self._children = [WarmChild(each, quiet=number > 0) for number in range(self.count)]
-        self._idle: queue.SimpleQueue[WarmChild] = queue.SimpleQueue()
+        self._children = [ModelProcess(each, quiet=number > 0) for number in range(self.count)]
+        self._idle: queue.SimpleQueue[ModelProcess] = queue.SimpleQueue()
         for child in self._children:
             child.start()
             self._idle.put(child)
@@ -39,7 +39,7 @@ class Crew:
         for child in self._children:
             child.close()
 
-    def run(self, cases: Iterable[Case], wishes: Wishes, out: Path, on_done: Callable[[Case, bool], None]) -> None:
+    def run(self, cases: Iterable[Case], wishes: RunOptions, out: Path, on_done: Callable[[Case, bool], None]) -> None:
         """`on_done` also learns whether an earlier run had done the case."""
         shaping = (self._children[0].call(attrgetter("fingerprint")), wishes)
         running: dict[Future[None], Case] = {}
@@ -65,7 +65,7 @@ class Crew:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _with_tries(self, case: Case, wishes: Wishes, folder: Path, key: str) -> None:
+    def _with_tries(self, case: Case, wishes: RunOptions, folder: Path, key: str) -> None:
         """A case that was set aside gets no key, so the next run tries it again."""
         child, lost = self._idle.get(), None
         try:

@@ -13,19 +13,19 @@ from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.image_files import read_volume, write_volume
 from dicomnode.imaging.study import Study
 from dicomnode.pipeline import BaseFindings
-from dicomnode.processing import Order, Processor, ResultObject
+from dicomnode.processing.processor import ProcessingRequest, Processor, ResultObject
 
 RECORD = "study.json"
 IDENTITY_COLUMNS = ("folder", "source", "accession_number", "patient_id", "study_date", "study_uid")
 
 
 @dataclass(frozen=True)
-class Wishes:
-    order: Order
+class RunOptions:
+    order: ProcessingRequest
     masks: bool
 
 
-def _analyse_exam(processor: Processor, case: Case, order: Order) -> Any:
+def _analyse_exam(processor: Processor, case: Case, order: ProcessingRequest) -> Any:
     try:
         if case.fault:
             raise NodeError(case.fault)
@@ -37,7 +37,7 @@ def _analyse_exam(processor: Processor, case: Case, order: Order) -> Any:
 
 
 def analyse_subject(
-    processor: Processor, subject: Study | Case, order: Order
+    processor: Processor, subject: Study | Case, order: ProcessingRequest
 ) -> tuple[BaseFindings, list[ResultObject]]:
     if isinstance(subject, Case):
         return _analyse_exam(processor, subject, order), []
@@ -45,13 +45,13 @@ def analyse_subject(
     return result.findings, result.objects
 
 
-def run_one(processor: Processor, subject: Study | Case, wishes: Wishes, folder: Path) -> BaseFindings:
+def run_one(processor: Processor, subject: Study | Case, wishes: RunOptions, folder: Path) -> BaseFindings:
     findings, objects = analyse_subject(processor, subject, wishes.order)
     _write(processor, findings, objects, wishes.masks or isinstance(subject, Case), folder)
     return findings
 
 
-def run_in_cohort(processor: Processor, case: Case, wishes: Wishes, folder: Path, key: str | None) -> None:
+def run_in_cohort(processor: Processor, case: Case, wishes: RunOptions, folder: Path, key: str | None) -> None:
     """Runs in a child. The record comes last, so a folder that has one is whole."""
     (folder / RECORD).unlink(missing_ok=True)
     subject: Study | Case = replace(case, fault=case.fault or wishes.order.refuse_with)

@@ -20,7 +20,7 @@ from pynetdicom.transport import AssociationSocket
 from dicomnode.errors import where_it_failed
 from dicomnode.imaging import values
 from dicomnode.imaging.limits import MAX_OBJECT_BYTES, OBJECT_TOO_LARGE
-from dicomnode.network import stencils
+from dicomnode.network import message_templates
 
 # Some senders ignore the size that was agreed.
 _LARGEST_PDU_BYTES = 32 << 20
@@ -135,17 +135,18 @@ class Messages(DIMSEServiceProvider):
         )
         sop_instance += bytes(len(sop_instance) % 2)
         content = (
-            stencils.file_header(sop_class, sop_instance, context.transfer_syntax[0]) + message.data_set.getbuffer()
+            message_templates.file_header(sop_class, sop_instance, context.transfer_syntax[0])
+            + message.data_set.getbuffer()
         )
         # An answer must be possible before anything is stored.
-        answer = stencils.response(sop_class, sop_instance, command.MessageID, _SUCCESS)
+        answer = message_templates.response(sop_class, sop_instance, command.MessageID, _SUCCESS)
         try:
             status = self._on_store(self.assoc, Received(sop_class, content))
         except Exception as error:  # noqa: BLE001 - the sender must learn that it was not stored
             log.error("Could not take an object: %s", where_it_failed(error))
             status = _PROCESSING_FAILURE
         if status != _SUCCESS:
-            answer = stencils.response(sop_class, sop_instance, command.MessageID, status)
+            answer = message_templates.response(sop_class, sop_instance, command.MessageID, status)
         data = P_DATA()
         data.presentation_data_value_list.append((message.context_id, _WHOLE_COMMAND + answer))
         self.dul.send_pdu(data)

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Door:
+class AccessPolicy:
     """Who gets in."""
 
     admits_address: Callable[[str], bool] = lambda address: True
@@ -77,7 +77,7 @@ def without_logging(association: Association) -> None:
 class Listener(ThreadedAssociationServer):
     daemon_threads = True
     request_queue_size = 512
-    door: Door
+    door: AccessPolicy
     on_store: OnStore
 
     @property
@@ -110,9 +110,9 @@ class Listener(ThreadedAssociationServer):
             association.kill()
 
 
-def listen(title: str, address: tuple[str, int], on_store: OnStore, door: Door | None = None) -> Listener:
+def listen(title: str, address: tuple[str, int], on_store: OnStore, door: AccessPolicy | None = None) -> Listener:
     """Answers C-ECHO and C-STORE on threads of its own."""
-    door, entity = door or Door(), AE(title)
+    door, entity = door or AccessPolicy(), AE(title)
     entity.add_supported_context(Verification)
     entity.maximum_pdu_size, entity.maximum_associations = MAX_PDU_BYTES, door.max_associations
     try:

@@ -15,7 +15,7 @@ from pynetdicom.dimse import DIMSEServiceProvider
 from dicomnode.errors import NodeError
 from dicomnode.network.answers import ANSWER_TIMEOUT_S, CONNECT_TIMEOUT_S, Answer, Outcome, answer_to
 from dicomnode.network.listener import without_logging
-from dicomnode.peers import Peer
+from dicomnode.settings.peers import Peer
 
 UNCOMPRESSED = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
 

@@ -3,7 +3,7 @@
 import ssl
 
 from dicomnode.errors import UsageError
-from dicomnode.peers import Tls
+from dicomnode.settings.peers import Tls
 
 
 def server_context(tls: Tls, where: str) -> ssl.SSLContext:

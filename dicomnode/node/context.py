@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
-from dicomnode.node.data_folder import DataFolder
 from dicomnode.node.routing import Routes
+from dicomnode.node.storage.data_folder import DataFolder
 from dicomnode.pipeline import Pipeline
-from dicomnode.settings import Settings
+from dicomnode.settings.model import Settings
 
 
 class Priority(IntEnum):

@@ -7,11 +7,11 @@ import sqlalchemy as sa
 
 from dicomnode.errors import INTERNAL_FAULT, where_it_failed
 from dicomnode.node import retention
-from dicomnode.node.arrivals import Arrival, Event, Unread
-from dicomnode.node.assembler import Assembler
 from dicomnode.node.context import NodeContext
-from dicomnode.node.intake import Intake
 from dicomnode.node.lifecycle import Lifecycle
+from dicomnode.node.receiving.arrivals import Arrival, Event, Unread
+from dicomnode.node.receiving.assembly import Assembler
+from dicomnode.node.receiving.intake import Intake
 
 _RETRY_S = 2.0
 _SWEEP_S, _TIDY_S = 10.0, 3600.0

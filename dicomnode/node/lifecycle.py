@@ -8,11 +8,12 @@ import sqlalchemy as sa
 from dicomnode.choice import Rating
 from dicomnode.errors import MIXED_PATIENTS
 from dicomnode.imaging.limits import MAX_IMAGES_A_STUDY, TOO_MANY_IMAGES
-from dicomnode.node import metrics, records, release
-from dicomnode.node.assembler import exclude
+from dicomnode.node import metrics, release
 from dicomnode.node.context import NodeContext
-from dicomnode.node.index import ResultState, Row, StudyState, choices, results, studies
-from dicomnode.node.open_study import Assessment, OpenStudy
+from dicomnode.node.receiving.assembly import exclude
+from dicomnode.node.receiving.open_study import Assessment, OpenStudy
+from dicomnode.node.storage import records
+from dicomnode.node.storage.tables import ResultState, Row, StudyState, choices, results, studies
 from dicomnode.pipeline import Status
 
 # The first slices of a series are gap-free too, so while more may come, analysis waits for the choice to stand still.

@@ -9,8 +9,8 @@ from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from dicomnode.node.context import NodeContext
-from dicomnode.node.index import OUTSTANDING, DeliveryState, StudyState, deliveries
-from dicomnode.node.records import count_by_state, count_queued
+from dicomnode.node.storage.records import count_by_state, count_queued
+from dicomnode.node.storage.tables import OUTSTANDING, DeliveryState, StudyState, deliveries
 
 OBJECTS = Counter("dicomnode_objects", "C-STORE requests, by the status that answered them", ["status"], registry=None)
 REFUSED_ASSOCIATIONS = Counter("dicomnode_refused_associations", "Callers that were not let in", registry=None)

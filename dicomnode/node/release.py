@@ -11,9 +11,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from dicomnode.clinical import Clinical
-from dicomnode.node import records
 from dicomnode.node.context import NodeContext, Priority
-from dicomnode.node.index import (
+from dicomnode.node.storage import records
+from dicomnode.node.storage.records import AuditEvent
+from dicomnode.node.storage.tables import (
     DeliveryState,
     ResultState,
     Row,
@@ -24,8 +25,7 @@ from dicomnode.node.index import (
     results,
     studies,
 )
-from dicomnode.node.records import AuditEvent
-from dicomnode.peers import Release
+from dicomnode.settings.peers import Release
 
 PATIENT_CHANGED = "the Patient ID changed, so nothing is sent until the administrator confirms it"
 _MAX_BACKOFF_S = 60

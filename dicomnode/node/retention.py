@@ -8,9 +8,11 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from dicomnode.node import records, spool
 from dicomnode.node.context import NodeContext
-from dicomnode.node.index import (
+from dicomnode.node.storage import records, spool
+from dicomnode.node.storage.records import AuditEvent
+from dicomnode.node.storage.result_folder import UNFINISHED_PREFIX
+from dicomnode.node.storage.tables import (
     OUTSTANDING,
     ResultState,
     StudyState,
@@ -21,8 +23,6 @@ from dicomnode.node.index import (
     spool_files,
     studies,
 )
-from dicomnode.node.records import AuditEvent
-from dicomnode.node.result_folder import UNFINISHED_PREFIX
 
 _DAY_S = 86400
 

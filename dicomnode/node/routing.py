@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dicomnode.outputs import Output, selected
-from dicomnode.peers import Destination, Release
-from dicomnode.settings import Settings
+from dicomnode.settings.model import Settings
+from dicomnode.settings.peers import Destination, Release
 
 WEBHOOK_OUTPUT = "webhook"
 

@@ -15,9 +15,10 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.sessions import SessionMiddleware
 
 from dicomnode.errors import where_it_failed
-from dicomnode.node import metrics, records
+from dicomnode.node import metrics
 from dicomnode.node.context import NodeContext
-from dicomnode.node.records import AuditEvent
+from dicomnode.node.storage import records
+from dicomnode.node.storage.records import AuditEvent
 from dicomnode.web import guards
 from dicomnode.web.guards import Form
 from dicomnode.web.rendering import page

@@ -13,7 +13,7 @@ from argon2.exceptions import InvalidHashError, VerificationError
 from fastapi import Depends, HTTPException, Request
 from pydantic import SecretStr
 
-from dicomnode.settings import Web
+from dicomnode.settings.web import Web
 
 MAX_FORM_BYTES = 1 << 15
 _MAX_FAILURES, _FAILURES_COUNT_FOR_S = 5, 60

@@ -12,7 +12,7 @@ import uvicorn
 from dicomnode.errors import NodeError
 from dicomnode.network.tls import server_context
 from dicomnode.node.context import NodeContext
-from dicomnode.settings import DEFAULT_WEB_PORT
+from dicomnode.settings.web import DEFAULT_WEB_PORT
 from dicomnode.web.app import create_app
 
 _MAX_CONNECTIONS = 200

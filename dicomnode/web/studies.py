@@ -11,13 +11,13 @@ from pydantic import ValidationError
 
 from dicomnode.clinical import Clinical, Review, parse_psa
 from dicomnode.errors import NodeError
-from dicomnode.node import status
-from dicomnode.node.actions import Actions
-from dicomnode.node.audit_tables import write_decisions
+from dicomnode.node.admin import status
+from dicomnode.node.admin.actions import Actions
+from dicomnode.node.admin.audit import write_decisions
+from dicomnode.node.admin.status import Shown
 from dicomnode.node.context import NodeContext
-from dicomnode.node.index import studies
-from dicomnode.node.status import Shown
-from dicomnode.tables import ENCODING
+from dicomnode.node.storage.tables import studies
+from dicomnode.system.tables import ENCODING
 from dicomnode.web.guards import Form, Logins
 from dicomnode.web.rendering import page
 from dicomnode.web.study_page import StudyPages

@@ -8,9 +8,11 @@ import sqlalchemy as sa
 from fastapi import HTTPException
 
 from dicomnode.clinical import Clinical
-from dicomnode.node import records, release
+from dicomnode.node import release
 from dicomnode.node.context import NodeContext
-from dicomnode.node.index import (
+from dicomnode.node.storage import records
+from dicomnode.node.storage.result_folder import REPORT, read_analysis
+from dicomnode.node.storage.tables import (
     DeliveryState,
     ResultState,
     Row,
@@ -21,7 +23,6 @@ from dicomnode.node.index import (
     results,
     studies,
 )
-from dicomnode.node.result_folder import REPORT, read_analysis
 
 _JUST_RELEASED_S = 10
 _SHOWN_EVENTS = 100

@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from dicomnode.cli.options import with_progress
 from dicomnode.errors import UnusableImagesError
+from dicomnode.system.console import with_progress
 from dicomnode_models.data.finding_slices import FindingSlice
 from dicomnode_models.data.layouts import DataSet
 from dicomnode_models.data.spots import findings_of
-from dicomnode_models.evaluation.judge import Judge
+from dicomnode_models.evaluation.fold_selector import FoldSelector
 from dicomnode_models.evaluation.measure import score_finding
 from dicomnode_models.evaluation.outcomes import FindingOutcome
 from dicomnode_models.evaluation.statistics import fit_logistic
@@ -28,7 +28,7 @@ def category_thresholds() -> tuple[float, ...]:
     return tuple(round((lower + upper) / 2, 3) for lower, upper in pairwise(_CANCER_RATES))
 
 
-def out_of_fold_evidence(data: DataSet, judge: Judge) -> list[FindingOutcome]:
+def out_of_fold_evidence(data: DataSet, judge: FoldSelector) -> list[FindingOutcome]:
     findings: list[FindingSlice] = list(data.findings)
     for record in with_progress([] if findings else data.exams, "Calibrating"):
         exam = record.read()

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from dicomnode.cli.options import AsJson, Device, Models, say
+from dicomnode.cli.options import AsJson, Device, Models
 from dicomnode.errors import NodeError, UsageError
+from dicomnode.system.console import say
 
 Data = Annotated[
     Path,
@@ -44,7 +45,7 @@ def train(
     ],
     biopsies: Biopsies = None,
     config: Annotated[
-        str, typer.Option(help="A named configuration or a .toml file; see docs/training.md.")
+        str, typer.Option(help="A named configuration or a .toml file; see docs/researcher/training.md.")
     ] = "shipped",
     only: Annotated[list[NetworkName] | None, typer.Option(help="Train this network alone. Repeatable.")] = None,
     fold: Annotated[
@@ -133,7 +134,7 @@ def evaluate(
 ) -> None:
     """Measure a bundle on labelled data, through the node's own code, with counts and 95% intervals."""
     from dicomnode_models.data.layouts import open_data
-    from dicomnode_models.evaluation.judge import Judge
+    from dicomnode_models.evaluation.fold_selector import FoldSelector
     from dicomnode_models.evaluation.measure import measure
     from dicomnode_models.evaluation.summary import summarise
     from dicomnode_models.evaluation.text import as_lines
@@ -142,7 +143,7 @@ def evaluate(
     if plots:
         _require("matplotlib")
     found = open_data(data, biopsies)
-    judge = Judge(models or shipped_bundle(), device.value if device else "auto", out_of_fold)
+    judge = FoldSelector(models or shipped_bundle(), device.value if device else "auto", out_of_fold)
     outcomes = measure(found, judge, extension_sweep)
     figures = summarise(outcomes)
     if plots:

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from dicomnode.imaging.grid import Floats, Mask
 from dicomnode.imaging.volume import Volume
 from dicomnode_prostate.analysis.lesion_input import SCORE_RADIUS_MM, score_window, sequences_on
-from dicomnode_prostate.exam import Diffusion
+from dicomnode_prostate.selection.exam import Diffusion
 
 _SMOOTHING_MM = (0, 1.4, 1.4)
 _NORMAL_TISSUE_ADC = 1000

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from dicomnode.bundle import MANIFEST_NAME, Bundle, Manifest
-from dicomnode.cli.options import warn, with_progress
 from dicomnode.errors import NodeError, UsageError
+from dicomnode.system.console import warn, with_progress
 from dicomnode_models import cards
 from dicomnode_models.calibrate import MIN_OF_EACH_CLASS, category_thresholds, fit_calibrations, out_of_fold_evidence
 from dicomnode_models.data.folds import FOLD_COUNT, fold_of
 from dicomnode_models.data.layouts import SITE, DataSet, open_data
-from dicomnode_models.evaluation.judge import Judge
+from dicomnode_models.evaluation.fold_selector import FoldSelector
 from dicomnode_models.evaluation.measure import measure
 from dicomnode_models.evaluation.summary import summarise
 from dicomnode_models.networks.build import build_network
@@ -48,7 +48,7 @@ def export_bundle(run_folder: Path, out: Path, version: str | None, base: Path |
             plan = _calibrate(folder, data, plan, record)
             _write_manifest(folder, plan, version)
             record.write(folder)
-        figures = summarise(measure(data, Judge(folder, "auto", out_of_fold=True)))
+        figures = summarise(measure(data, FoldSelector(folder, "auto", out_of_fold=True)))
         # The figures of a network that was taken over stay those of the data that it was trained on.
         record.figures |= {key: figures[key] for name in trained for key in cards.SECTIONS_OF[name] if key in figures}
         record.write(folder)
@@ -117,7 +117,7 @@ def _export_members(run_folder: Path, members: list[str], recipe: Any, channels:
 
 
 def _calibrate(folder: Path, data: DataSet, plan: Plan, record: TrainingRecord) -> Plan:
-    evidence = out_of_fold_evidence(data, Judge(folder, "auto", out_of_fold=True))
+    evidence = out_of_fold_evidence(data, FoldSelector(folder, "auto", out_of_fold=True))
     if not (fitted := fit_calibrations(evidence)):
         warn(f"Not calibrated: that needs {MIN_OF_EACH_CLASS} out-of-fold findings with cancer, and as many without.")
         return plan

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from dicomnode.errors import UsageError, describe_invalid
 from dicomnode.imaging.grid import Shape
-from dicomnode.settings import merged
+from dicomnode.settings.model import merged
 from dicomnode_models.data.folds import FOLD_COUNT
-from dicomnode_prostate.analysis.windows import WindowPlan
 from dicomnode_prostate.plan import UCNetPlan
+from dicomnode_prostate.windows import WindowPlan
 
 Fold = Annotated[int, Field(ge=0, lt=FOLD_COUNT)] | Literal["all"]
 ALL_FOLDS = tuple(range(FOLD_COUNT))

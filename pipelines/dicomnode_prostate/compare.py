@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from dicomnode.pipeline import Change
 from dicomnode_prostate.findings import Findings, Lesion
-from dicomnode_prostate.outputs.words import place
+from dicomnode_prostate.wording import place
 
 
 class Tolerance(NamedTuple):

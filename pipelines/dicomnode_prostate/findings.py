@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf, model_validator
 
 from dicomnode.imaging.volume import Volume
 from dicomnode.pipeline import BaseFindings, Status
-from dicomnode_prostate.analysis.sextants import SEXTANTS, Sextant
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.maps import Maps
 
 if TYPE_CHECKING:

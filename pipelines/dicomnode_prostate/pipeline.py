@@ -14,9 +14,11 @@ from dicomnode.imaging.study import Study
 from dicomnode.imaging.volume import Volume
 from dicomnode.outputs import Output
 from dicomnode.pipeline import Change, Encoder, Pipeline, Slices, Status
-from dicomnode_prostate import amend, choose, compare, saved
+from dicomnode_prostate import compare, saved, wording
 from dicomnode_prostate.findings import Findings
-from dicomnode_prostate.outputs import tables, words
+from dicomnode_prostate.outputs import tables
+from dicomnode_prostate.review import amend
+from dicomnode_prostate.selection import series
 from dicomnode_prostate.settings import AnalysisSettings
 
 if TYPE_CHECKING:
@@ -54,7 +56,7 @@ class ProstatePipeline(Pipeline[Findings]):
     table_columns = tables.COLUMNS
 
     def choose(self, study: Study) -> Choice:
-        return choose.choose(study, self.settings)
+        return series.choose(study, self.settings)
 
     def load(self, models: Path | None, compute: "Compute") -> "ProstateAnalyser":
         from dicomnode_prostate.analysis.analyser import ProstateAnalyser
@@ -62,7 +64,7 @@ class ProstatePipeline(Pipeline[Findings]):
         return ProstateAnalyser(models or shipped_bundle(), compute, self.settings)
 
     def refusal(self, choice: Choice, status: Status, reason: str) -> Findings:
-        return Findings(status=status, reason=reason, series=choose.series_used(choice))
+        return Findings(status=status, reason=reason, series=series.series_used(choice))
 
     def encoders(self) -> Mapping[str, Encoder[Findings]]:
         from dicomnode_prostate.outputs import captures, fusion, pdf, probability_map, seg, sr
@@ -87,7 +89,7 @@ class ProstatePipeline(Pipeline[Findings]):
         return read_report(dataset)
 
     def describe(self, findings: Findings) -> list[str]:
-        return words.describe(findings)
+        return wording.describe(findings)
 
     def demo_study(self) -> list[Dataset]:
         from dicomnode_prostate.phantom import Phantom

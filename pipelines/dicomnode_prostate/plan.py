@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from dicomnode_prostate.analysis.windows import WindowPlan
+from dicomnode_prostate.windows import WindowPlan
 
 NETWORKS = ("locator", "gland", "ucnet", "epenet")
 SIGNIFICANT_GRADE = 2

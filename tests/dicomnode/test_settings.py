@@ -1,9 +1,9 @@
 import pytest
 
 from dicomnode.errors import UsageError
-from dicomnode.peers import Waits
 from dicomnode.pipeline import load_pipeline
-from dicomnode.settings import load_settings
+from dicomnode.settings.model import load_settings
+from dicomnode.settings.peers import Waits
 from tests.support.processes import ROOT
 
 

@@ -7,7 +7,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from dicomnode.logs import configure_logging
+from dicomnode.system.logs import configure_logging
 from tests.endurance import cohort, faults, kills, load, upgrade
 
 TRIALS = {

@@ -9,7 +9,7 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
 
 from benchmarks.measuring import family
 from dicomnode.network import sender
-from dicomnode.round_trip import Inbox
+from dicomnode.network.round_trip import Inbox
 from tests.endurance.checks import spooled_pixels
 from tests.support.processes import reports, toy_node, until
 from tests.support.studies import changed, small_study

@@ -10,9 +10,10 @@ import httpx
 import sqlalchemy as sa
 
 from benchmarks.measuring import family, seconds, status_field, study_folders, three_series
-from dicomnode.node import database, index, records
-from dicomnode.round_trip import Inbox
-from dicomnode.settings import load_settings
+from dicomnode.network.round_trip import Inbox
+from dicomnode.node.storage import database, records
+from dicomnode.node.storage import tables as index
+from dicomnode.settings.model import load_settings
 from tests.endurance.checks import assert_one_result_set, is_idle
 from tests.support import needs
 from tests.support.processes import Node, free_port, until

@@ -5,7 +5,7 @@ import signal
 
 import httpx
 
-from dicomnode.round_trip import Inbox
+from dicomnode.network.round_trip import Inbox
 from tests.endurance import cohort, faults, kills, load, upgrade
 from tests.support.processes import reports, toy_node, until
 from tests.support.servers import postgresql

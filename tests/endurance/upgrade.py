@@ -9,7 +9,7 @@ from pydicom import dcmread
 
 from benchmarks.measuring import family
 from dicomnode import __version__
-from dicomnode.round_trip import Inbox
+from dicomnode.network.round_trip import Inbox
 from tests.endurance.checks import assert_one_result_set, is_idle
 from tests.support.processes import ENVIRONMENT, ROOT, Node, until
 from tests.support.studies import as_new_study, phantom

@@ -11,23 +11,23 @@ from dicomnode_models.data.finding_slices import FindingSlice
 from dicomnode_models.data.folds import fold_of
 from dicomnode_models.data.layouts import DataSet, open_data
 from dicomnode_models.evaluation import statistics
-from dicomnode_models.evaluation.judge import Judge
+from dicomnode_models.evaluation.fold_selector import FoldSelector
 from dicomnode_models.evaluation.measure import measure
 from dicomnode_models.evaluation.summary import summarise
 from dicomnode_prostate.analysis.extension import Surroundings
-from dicomnode_prostate.analysis.gland import Anatomy
 from dicomnode_prostate.analysis.lesion_input import at_target_b
 from dicomnode_prostate.analysis.lesions import run_ucnet
-from dicomnode_prostate.analysis.sextants import SextantFrame
-from dicomnode_prostate.exam import Diffusion, read_diffusion, read_t2
+from dicomnode_prostate.anatomy.sextants import SextantFrame
+from dicomnode_prostate.anatomy.zones import Anatomy
 from dicomnode_prostate.pipeline import shipped_bundle
+from dicomnode_prostate.selection.exam import Diffusion, read_diffusion, read_t2
 from tests.support import cohorts
 from tests.support.processes import dicomnode
 
 
 @pytest.fixture(scope="module")
 def judge():
-    return Judge(shipped_bundle(), "cpu", out_of_fold=False)
+    return FoldSelector(shipped_bundle(), "cpu", out_of_fold=False)
 
 
 @pytest.mark.parametrize("write", [cohorts.exam_folders, cohorts.picai, cohorts.prostate158, cohorts.nnunet])
@@ -118,7 +118,7 @@ def test_a_slice_cut_through_a_served_lesion_gets_that_lesions_probability(data,
 
 
 def test_out_of_fold_uses_only_the_member_that_never_saw_the_patient(data):
-    judge = Judge(shipped_bundle(), "cpu", out_of_fold=True)
+    judge = FoldSelector(shipped_bundle(), "cpu", out_of_fold=True)
     assert fold_of("ProstateX-0007") == 1
     assert judge.view_for("ProstateX-0007").analyser.plan.members["ucnet"] == ("ucnet-1",)
     assert "gland" not in judge.view_for("ProstateX-0001").unseen_by

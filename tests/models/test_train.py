@@ -11,8 +11,8 @@ from dicomnode.errors import UsageError
 from dicomnode_models.data.layouts import open_data
 from dicomnode_models.recipes import SHIPPED
 from dicomnode_models.training import loop
-from dicomnode_models.training.hosts import make_host, warp
-from dicomnode_models.training.scenes import SceneSource
+from dicomnode_models.training.exams import make_host, warp
+from dicomnode_models.training.samples import SampleSource
 from dicomnode_models.training.simulate import Simulator
 from dicomnode_models.training.ucnet import scene_supervision
 from dicomnode_prostate.pipeline import shipped_bundle
@@ -58,7 +58,7 @@ def test_a_sextants_label_follows_its_lesion_through_warps_and_mirroring(host, s
 
 def test_batches_take_each_highest_grade_in_turn(host):
     hosts = [replace(host, grade=grade) for grade, count in ((0, 40), (1, 9), (2, 5), (5, 5)) for _ in range(count)]
-    scenes = SceneSource.of(hosts, Simulator([], []), "none").draw(np.random.default_rng(0), 8, (4, 16, 16), 4, 0)
+    scenes = SampleSource.of(hosts, Simulator([], []), "none").draw(np.random.default_rng(0), 8, (4, 16, 16), 4, 0)
     assert sorted(scene.host.grade for scene in scenes) == [0, 0, 1, 1, 2, 2, 5, 5]
 
 

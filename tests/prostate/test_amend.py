@@ -8,9 +8,9 @@ from pydicom.uid import generate_uid
 from dicomnode.clinical import Clinical, Review, parse_psa
 from dicomnode.errors import NodeError, UsageError
 from dicomnode.imaging.segments import read_segmentation
-from dicomnode.processing import Order
-from dicomnode.report_text import read_template, report_text
-from dicomnode_prostate.outputs import vocabulary as codes
+from dicomnode.processing.processor import ProcessingRequest
+from dicomnode.processing.report_text import read_template, report_text
+from dicomnode_prostate import codes
 from tests.support.studies import T2, changed, objects_of, phantom, series, study_of, two_lesions
 
 
@@ -22,7 +22,7 @@ def study():
 @pytest.fixture(scope="module")
 def analysis(processor, study):
     """As the node keeps it."""
-    return processor.pipeline.restore(processor.pipeline.save(processor.process(study, Order([])).analysis))
+    return processor.pipeline.restore(processor.pipeline.save(processor.process(study, ProcessingRequest([])).analysis))
 
 
 def reviewed(*rejected):
@@ -32,7 +32,7 @@ def reviewed(*rejected):
 def test_every_output_holds_only_the_accepted_lesion_under_its_old_number(processor, study, analysis):
     first, second = analysis.lesions
     outputs = ["sr", "rtstruct", "probability_map"]
-    result = processor.process(study, Order(outputs, reviewed("lesion_1"), analysis=analysis))
+    result = processor.process(study, ProcessingRequest(outputs, reviewed("lesion_1"), analysis=analysis))
     findings, objects = result.findings, objects_of(result)
     assert (findings.lesions, findings.category) == ((second,), second.category)
     assert all(findings.sextants[name].overruled and findings.sextants[name].category == 2 for name in first.sextants)
@@ -51,7 +51,9 @@ def test_the_character_set_changes_only_for_a_reviewers_name_that_needs_it(proce
             phantom()[22:], SpecificCharacterSet="ISO_IR 100", PatientName="Test^Åéü", StudyDescription="Prostata ä"
         )
     )
-    sr = objects_of(processor.process(study, Order(["sr"], Clinical(review=Review(reviewer=reviewer)))))["sr"]
+    sr = objects_of(processor.process(study, ProcessingRequest(["sr"], Clinical(review=Review(reviewer=reviewer)))))[
+        "sr"
+    ]
     assert (sr.SpecificCharacterSet, sr.PatientName, sr.StudyDescription) == (character_set, "Test^Åéü", "Prostata ä")
     assert processor.pipeline.read_report(sr).review.reviewer == reviewer
 
@@ -62,7 +64,7 @@ def test_rejecting_everything_clears_a_study_but_never_a_part_that_was_not_seen(
         return processor.pipeline.amend(findings, reviewed(*keys))
 
     assert processor.pipeline.describe(all_rejected(analysis))[0].endswith("remains after review.")
-    incomplete = all_rejected(processor.process(study_of(phantom()[:-7]), Order([])).findings)
+    incomplete = all_rejected(processor.process(study_of(phantom()[:-7]), ProcessingRequest([])).findings)
     assert (all_rejected(analysis).category, incomplete.lesions, incomplete.category) == (2, (), None)
 
 
@@ -110,9 +112,9 @@ def readers_seg(path, masks, datasets=None):
 
 
 def test_an_unchanged_seg_gives_the_same_findings(processor, study, tmp_path):
-    result = processor.process(study, Order(["seg"]))
+    result = processor.process(study, ProcessingRequest(["seg"]))
     (tmp_path / "seg.dcm").write_bytes(result.objects[0].content)
-    again = processor.process(study, Order(["seg"], corrected=read_segmentation(tmp_path / "seg.dcm")))
+    again = processor.process(study, ProcessingRequest(["seg"], corrected=read_segmentation(tmp_path / "seg.dcm")))
     assert processor.pipeline.compare(result.findings, again.findings) == []
     assert {one.SegmentAlgorithmType for one in objects_of(again)["seg"].SegmentSequence} == {"SEMIAUTOMATIC"}
     assert (
@@ -122,11 +124,11 @@ def test_an_unchanged_seg_gives_the_same_findings(processor, study, tmp_path):
 
 def test_measurements_follow_a_readers_outlines(processor, tmp_path):
     study = study_of(phantom())
-    own = processor.process(study, Order([])).findings
+    own = processor.process(study, ProcessingRequest([])).findings
     gland, box = own.mask_volumes["gland"].voxels > 0, np.zeros((22, 256, 256), bool)
     gland[:5], box[10:12, 135:145, 100:116] = False, True
     seg = readers_seg(tmp_path / "seg.dcm", {"prostate": gland, "Tumour A": box})
-    findings = processor.process(study, Order(corrected=seg)).findings
+    findings = processor.process(study, ProcessingRequest(corrected=seg)).findings
     (lesion,), voxel_ml = findings.lesions, 3 * 0.625**2 / 1000
     assert (findings.corrected, findings.gland.volume_ml) == (True, pytest.approx(gland.sum() * voxel_ml, abs=0.01))
     assert (lesion.volume_ml, lesion.sextants[0].side) == (pytest.approx(320 * voxel_ml, abs=0.001), "right")
@@ -141,4 +143,6 @@ def test_a_seg_of_another_patient_or_with_an_unknown_segment_is_refused(processo
         ("Segment_1", None, "Segment_1"),
     ):
         with pytest.raises(NodeError, match=message):
-            processor.process(study, Order(corrected=readers_seg(tmp_path / "seg.dcm", {label: box}, datasets)))
+            processor.process(
+                study, ProcessingRequest(corrected=readers_seg(tmp_path / "seg.dcm", {label: box}, datasets))
+            )

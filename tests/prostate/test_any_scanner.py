@@ -8,10 +8,10 @@ import pytest
 
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.volume import Volume
-from dicomnode.processing import Order
+from dicomnode.processing.processor import ProcessingRequest
 from dicomnode_prostate.analysis.motion import aligned
-from dicomnode_prostate.choose import choose
-from dicomnode_prostate.exam import in_adc_units, read_diffusion, read_t2
+from dicomnode_prostate.selection.exam import in_adc_units, read_diffusion, read_t2
+from dicomnode_prostate.selection.series import choose
 from tests.support import needs
 from tests.support.rewrites import ENCODINGS, HEADERS, lacking
 from tests.support.studies import changed, objects_of, read_folder, segment_points, series, study_of, without
@@ -19,7 +19,7 @@ from tests.support.studies import changed, objects_of, read_folder, segment_poin
 
 def found(processor, datasets):
     study = study_of(datasets)
-    return processor.find(study, processor.pipeline.choose(study), Order())
+    return processor.find(study, processor.pipeline.choose(study), ProcessingRequest())
 
 
 class Original:
@@ -27,7 +27,7 @@ class Original:
         self.folder = needs.real_data() / "studies" / name
         (study,) = read_studies(self.folder).studies
         self.choice = processor.pipeline.choose(study)
-        self.findings = processor.find(study, self.choice, Order())
+        self.findings = processor.find(study, self.choice, ProcessingRequest())
         self.t2, self.diffusion = read_t2(self.choice), read_diffusion(self.choice)
         self.anatomy = processor.analyser.outline(self.t2)
 

@@ -9,9 +9,9 @@ import pytest
 
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.study import Study
-from dicomnode_prostate.choose import choose
-from dicomnode_prostate.exam import read_diffusion
-from dicomnode_prostate.roles import Role, role_by_name
+from dicomnode_prostate.selection.exam import read_diffusion
+from dicomnode_prostate.selection.roles import Role, role_by_name
+from dicomnode_prostate.selection.series import choose
 from dicomnode_prostate.settings import AnalysisSettings
 from tests.support.studies import ADC, HIGH_B, T2, changed, phantom, repeated, series, study_of, with_pixels, without
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dicomnode.processing import Order
-from dicomnode_prostate.analysis.shapes import widest_slice
+from dicomnode.processing.processor import ProcessingRequest
+from dicomnode_prostate.anatomy.shapes import widest_slice
 from dicomnode_prostate.outputs.structures import lesion_rgb
 from dicomnode_prostate.pictures.diagram import draw_diagram
 from dicomnode_prostate.pictures.overlay import mark_sides
@@ -35,7 +35,7 @@ def analysed(processor, lesion, axes=ORIENTATIONS["standard"]):
     random.Random(0).shuffle(datasets)
     for number, dataset in enumerate(datasets):
         dataset.InstanceNumber = number
-    return processor.process(study_of(datasets), Order(["sr", "overlay", "rtstruct"]))
+    return processor.process(study_of(datasets), ProcessingRequest(["sr", "overlay", "rtstruct"]))
 
 
 @pytest.mark.parametrize("orientation", ORIENTATIONS)

@@ -7,13 +7,13 @@ from pydicom.multival import MultiValue
 
 from dicomnode.imaging.grid import Grid
 from dicomnode.imaging.volume import Volume
-from dicomnode.processing import Order, Processor
-from dicomnode.settings import Settings
-from dicomnode_prostate.analysis.sectors import sectors_of
-from dicomnode_prostate.analysis.sextants import Sextant, SextantFrame
+from dicomnode.processing.processor import ProcessingRequest, Processor
+from dicomnode.settings.model import Settings
+from dicomnode_prostate.anatomy.sectors import sectors_of
+from dicomnode_prostate.anatomy.sextants import Sextant, SextantFrame
+from dicomnode_prostate.codes import SECTORS
 from dicomnode_prostate.compare import compare
 from dicomnode_prostate.findings import Findings
-from dicomnode_prostate.outputs.vocabulary import SECTORS
 from dicomnode_prostate.phantom import LEFT_MID_PERIPHERAL
 from tests.support.studies import (
     T2,
@@ -123,7 +123,9 @@ def test_the_pictures_hold_no_identity_and_keep_the_deidentification(processor, 
         DeidentificationMethod="Basic",
     )
     objects = objects_of(
-        processor.process(study_of(other), Order(["summary", "overlay", "pdf", "probability_map", "rtstruct"]))
+        processor.process(
+            study_of(other), ProcessingRequest(["summary", "overlay", "pdf", "probability_map", "rtstruct"])
+        )
     )
     for name in ("summary", "overlay-011"):
         assert objects[name].PixelData == objects_of(result)[name].PixelData
@@ -131,7 +133,9 @@ def test_the_pictures_hold_no_identity_and_keep_the_deidentification(processor, 
 
 
 def test_the_probability_map_peaks_in_the_lesion(processor):
-    parametric_map = objects_of(processor.process(study_of(phantom()), Order(["probability_map"])))["probability_map"]
+    parametric_map = objects_of(processor.process(study_of(phantom()), ProcessingRequest(["probability_map"])))[
+        "probability_map"
+    ]
     frame, row, column = np.unravel_index(parametric_map.pixel_array.argmax(), parametric_map.pixel_array.shape)
     corner = parametric_map.PerFrameFunctionalGroupsSequence[frame].PlanePositionSequence[0].ImagePositionPatient
     assert np.linalg.norm(np.add(corner, (0.625 * column, 0.625 * row, 0)) - LEFT_MID_PERIPHERAL) < 6
@@ -141,7 +145,7 @@ def test_the_probability_map_peaks_in_the_lesion(processor):
 def test_positive_negative_incomplete_and_refused_pages_differ_at_a_glance(processor):
     healthy = phantom(lesion_lps_mm=None)
     results = [
-        processor.process(study_of(one), Order(list(processor.outputs)))
+        processor.process(study_of(one), ProcessingRequest(list(processor.outputs)))
         for one in (phantom(), healthy, healthy[:-7], healthy[:22])
     ]
     assert len({tuple(objects_of(one)["summary"].pixel_array[2, 2]) for one in results}) == 4

@@ -9,8 +9,8 @@ from dicomnode.imaging.grid import Grid
 from dicomnode.imaging.volume import Volume
 from dicomnode_prostate.analysis.extension import RULES, Surroundings, find_extension
 from dicomnode_prostate.analysis.extension_input import learn_landmarks, standardise
-from dicomnode_prostate.analysis.sextants import SEXTANTS, SextantFrame
-from dicomnode_prostate.analysis.shapes import longest_axial_diameter_mm
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, SextantFrame
+from dicomnode_prostate.anatomy.shapes import longest_axial_diameter_mm
 
 GRID = Grid.axial((9, 160, 160), (3, 0.5, 0.5))
 X, Y, Z = np.moveaxis(GRID.to_lps(np.moveaxis(np.indices(GRID.shape), 0, -1)) - GRID.centre_lps_mm, -1, 0)

@@ -1,7 +1,7 @@
 import pytest
 
+from dicomnode_prostate.selection.study_text import has_endorectal_coil, treatment
 from dicomnode_prostate.settings import AnalysisSettings
-from dicomnode_prostate.study_text import has_endorectal_coil, treatment
 from tests.support.studies import changed, phantom, study_of
 
 SLICE = phantom()[:1]

@@ -6,16 +6,16 @@ from types import SimpleNamespace
 from pydicom import dcmread
 
 from dicomnode.network.acceptor import Received
-from dicomnode.node import database
-from dicomnode.node.actions import Actions
-from dicomnode.node.analysis_job import analyse
+from dicomnode.node.admin.actions import Actions
+from dicomnode.node.admin.status import read_status
 from dicomnode.node.context import NodeContext
 from dicomnode.node.coordinator import Coordinator
-from dicomnode.node.data_folder import DataFolder
-from dicomnode.node.delivery_job import deliver
-from dicomnode.node.intake import SUCCESS
-from dicomnode.node.status import read_status
-from dicomnode.settings import Settings
+from dicomnode.node.jobs.analysis import analyse
+from dicomnode.node.jobs.delivery import deliver
+from dicomnode.node.receiving.intake import SUCCESS
+from dicomnode.node.storage import database
+from dicomnode.node.storage.data_folder import DataFolder
+from dicomnode.settings.model import Settings
 from tests.support.processes import free_port
 from tests.support.studies import encoded
 

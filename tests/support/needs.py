@@ -20,7 +20,7 @@ def missing(what):
 def real_data():
     folder = os.environ.get("DICOMNODE_TEST_DATA")
     if not folder or not (Path(folder) / "studies").is_dir():
-        missing("real studies: set DICOMNODE_TEST_DATA (see docs/development.md)")
+        missing("real studies: set DICOMNODE_TEST_DATA (see docs/reference/development.md)")
     return Path(folder)
 
 

@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 
 from dicomnode.network.sender import send_study
-from dicomnode.node import database
-from dicomnode.node.status import read_status
-from dicomnode.peers import Peer
-from dicomnode.settings import load_settings
+from dicomnode.node.admin.status import read_status
+from dicomnode.node.storage import database
+from dicomnode.settings.model import load_settings
+from dicomnode.settings.peers import Peer
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "dicomnode"]

@@ -10,7 +10,7 @@ from dicomnode.errors import NodeError
 from dicomnode_models.data.grades import NOT_GIVEN, parse_grade
 from dicomnode_models.data.labelled import Target
 from dicomnode_models.data.tables import Row, read_table
-from dicomnode_prostate.analysis.sextants import Sextant
+from dicomnode_prostate.anatomy.sextants import Sextant
 
 # From the surest to the least sure.
 KEYS = {

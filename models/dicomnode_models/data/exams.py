@@ -24,9 +24,9 @@ from dicomnode_models.data.labelled import (
     read_labels,
 )
 from dicomnode_models.data.tables import Row, read_table
-from dicomnode_prostate.choose import choose
-from dicomnode_prostate.exam import Diffusion, diffusion_of_files, read_diffusion, read_t2
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
+from dicomnode_prostate.selection.exam import Diffusion, diffusion_of_files, read_diffusion, read_t2
+from dicomnode_prostate.selection.series import choose
 
 _DRAWN_BY_SOURCE = {"ProstateX": Drawn.AI, "PICAI": Drawn.AI, "Prostate158": Drawn.EXPERT}
 _SAME_LESION_MM = 15

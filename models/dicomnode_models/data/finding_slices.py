@@ -9,8 +9,8 @@ import numpy as np
 from dicomnode.errors import NodeError
 from dicomnode.imaging.grid import Floats, Grid
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.choose import TARGET_B
-from dicomnode_prostate.exam import Diffusion
+from dicomnode_prostate.selection.exam import Diffusion
+from dicomnode_prostate.selection.series import TARGET_B
 
 _FINDING_INDEX = (0, 15, 16)
 _USUAL_STEPS_MM = np.diag([2.0, 2.0, 3.0])

@@ -12,9 +12,9 @@ from dicomnode.errors import NodeError
 from dicomnode.imaging.grid import Floats, bounding_box
 from dicomnode.imaging.image_files import read_volume
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.analysis.sextants import Sextant
-from dicomnode_prostate.exam import Diffusion
+from dicomnode_prostate.anatomy.sextants import Sextant
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
+from dicomnode_prostate.selection.exam import Diffusion
 
 _MIN_LESION_ML = 0.01
 

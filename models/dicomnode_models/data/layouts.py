@@ -32,7 +32,7 @@ def open_data(path: Path, biopsies: Path | None = None) -> DataSet:
     if not data or not (data.exams or data.findings):
         raise UsageError(
             f"{path} holds no data in a known layout: exam folders, finding slices, PI-CAI, Prostate158, "
-            "nnU-Net raw, or DICOM studies with --biopsies. See docs/training.md"
+            "nnU-Net raw, or DICOM studies with --biopsies. See docs/researcher/training.md"
         )
     return data
 

@@ -14,14 +14,7 @@ from dicomnode.imaging.image_files import read_volume
 from dicomnode.imaging.volume import Volume
 from dicomnode_models.data.exams import read_diffusion_files, significant_grade
 from dicomnode_models.data.grades import highest_listed
-from dicomnode_models.data.labelled import (
-    Drawn,
-    ExamRecord,
-    LabelledExam,
-    as_gland,
-    outlined_targets,
-    read_labels,
-)
+from dicomnode_models.data.labelled import Drawn, ExamRecord, LabelledExam, as_gland, outlined_targets, read_labels
 from dicomnode_models.data.tables import Row, read_table
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
 

@@ -8,10 +8,10 @@ from dicomnode_models.contrast_rule import gland_contrast
 from dicomnode_models.data.finding_slices import FindingSlice
 from dicomnode_models.data.labelled import LabelledExam
 from dicomnode_prostate.analysis.lesion_input import sequences_on
-from dicomnode_prostate.analysis.sextants import SEXTANTS, SextantFrame
-from dicomnode_prostate.choose import TARGET_B
-from dicomnode_prostate.exam import Diffusion
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, SextantFrame
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
+from dicomnode_prostate.selection.exam import Diffusion
+from dicomnode_prostate.selection.series import TARGET_B
 
 
 def findings_of(exam: LabelledExam, patient: str) -> list[FindingSlice]:

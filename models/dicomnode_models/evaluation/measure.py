@@ -5,23 +5,23 @@ from itertools import product
 
 import numpy as np
 
-from dicomnode.cli.options import with_progress
 from dicomnode.errors import NodeError, UnusableImagesError
 from dicomnode.imaging.grid import Floats, Mask
 from dicomnode.imaging.volume import Volume
+from dicomnode.system.console import with_progress
 from dicomnode_models.contrast_rule import gland_contrast, log_rule_at
 from dicomnode_models.data.labelled import LabelledExam
 from dicomnode_models.data.layouts import DataSet
 from dicomnode_models.evaluation import statistics
-from dicomnode_models.evaluation.judge import Judge, View
+from dicomnode_models.evaluation.fold_selector import FoldSelector, View
 from dicomnode_models.evaluation.outcomes import Detection, ExamOutcome, FindingOutcome, Flag, Outcomes, OutlineOutcome
 from dicomnode_prostate.analysis.extension import RULES, Surroundings, extending_components
-from dicomnode_prostate.analysis.gland import PERIPHERAL, TRANSITION, Anatomy
 from dicomnode_prostate.analysis.lesions import Candidate, lesion_evidence, run_ucnet, split_into_lesions
-from dicomnode_prostate.analysis.sextants import SEXTANTS, SextantFrame
-from dicomnode_prostate.exam import Diffusion
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, SextantFrame
+from dicomnode_prostate.anatomy.zones import PERIPHERAL, TRANSITION, Anatomy
 from dicomnode_prostate.findings import REPORTED_FROM_CATEGORY
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
+from dicomnode_prostate.selection.exam import Diffusion
 
 FOUND_WITHIN_MM = 10.0
 SWEEP_ALPHAS = tuple(round(0.05 * step, 2) for step in range(1, 20))
@@ -29,7 +29,7 @@ SWEEP_CONTACTS_MM = tuple(2.5 * step for step in range(1, 9))
 _RULE_OUTLINE_CONTRAST = 1.6
 
 
-def measure(data: DataSet, judge: Judge, extension_sweep: bool = False) -> Outcomes:
+def measure(data: DataSet, judge: FoldSelector, extension_sweep: bool = False) -> Outcomes:
     outcomes = Outcomes(judge.out_of_fold, scores_in_file_order=not data.exams and not judge.out_of_fold)
     for finding in with_progress(data.findings, "Scoring findings"):
         if "ucnet" in (view := judge.view_for(finding.patient)).unseen_by:

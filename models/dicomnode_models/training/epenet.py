@@ -11,15 +11,15 @@ from dicomnode.errors import NodeError
 from dicomnode_models.networks.corrnet import CorrNet
 from dicomnode_models.networks.epenet import CLASS_COUNT, CorrSigNIA, UNetEPE
 from dicomnode_models.recipes import EPENetRecipe
-from dicomnode_models.training.hosts import Host, Scene, warp
+from dicomnode_models.training.exams import Sample, TrainingExam, warp
 from dicomnode_models.training.loop import Run, fit, in_full_precision
-from dicomnode_models.training.scenes import SceneSource, outline_known
+from dicomnode_models.training.samples import SampleSource, outline_known
 from dicomnode_prostate.analysis.extension_input import epenet_channels, learn_landmarks
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE, EPENetPlan
 
 
-def learn_plan(hosts: Sequence[Host], recipe: EPENetRecipe) -> EPENetPlan:
-    def landmarks(channel: int, having: Sequence[Host]) -> tuple[float, ...]:
+def learn_plan(hosts: Sequence[TrainingExam], recipe: EPENetRecipe) -> EPENetPlan:
+    def landmarks(channel: int, having: Sequence[TrainingExam]) -> tuple[float, ...]:
         if not having:
             raise NodeError("EPENet needs at least one training exam with T2, ADC and high-b images")
         return learn_landmarks(host.channels[channel][host.channels[3] > 0.5].float().numpy() for host in having)
@@ -39,14 +39,14 @@ def balanced_cross_entropy(logits: Tensor, shares: Tensor, balance: float) -> Te
     return (weights * losses).sum() / (weights * counts).sum().clamp(min=1e-6)
 
 
-def _images(scene: Scene, plan: EPENetPlan) -> Tensor:
+def _images(scene: Sample, plan: EPENetPlan) -> Tensor:
     gland = (scene.gland > 0.5).numpy()
     return torch.from_numpy(
         epenet_channels(scene.t2.numpy(), scene.adc.numpy(), gland if gland.any() else ~gland, plan)
     )
 
 
-def _class_shares(scene: Scene) -> Tensor:
+def _class_shares(scene: Sample) -> Tensor:
     shares = torch.zeros(CLASS_COUNT, *scene.gland.shape)
     for lesion in scene.lesions:
         if lesion.outlined:
@@ -56,7 +56,9 @@ def _class_shares(scene: Scene) -> Tensor:
     return (shares * outline_known(scene, reach_mm=12)).movedim(0, 1)
 
 
-def train_corrnet(corrnet: CorrNet, hosts: Sequence[Host], plan: EPENetPlan, recipe: EPENetRecipe, run: Run) -> None:
+def train_corrnet(
+    corrnet: CorrNet, hosts: Sequence[TrainingExam], plan: EPENetPlan, recipe: EPENetRecipe, run: Run
+) -> None:
     stained = [host for host in hosts if host.has_histology and host.has_diffusion]
     if not stained:
         raise NodeError("the three-branch EPENet needs exams with a registered histology.nii.gz; none has one")
@@ -80,7 +82,7 @@ def train_corrnet(corrnet: CorrNet, hosts: Sequence[Host], plan: EPENetPlan, rec
 
 
 def train_epenet(
-    network: CorrSigNIA | UNetEPE, scenes: SceneSource, plan: EPENetPlan, recipe: EPENetRecipe, run: Run
+    network: CorrSigNIA | UNetEPE, scenes: SampleSource, plan: EPENetPlan, recipe: EPENetRecipe, run: Run
 ) -> None:
     if isinstance(network, CorrSigNIA) and network.corrnet:
         hosts = list({id(host): host for group in scenes.groups for host in group}.values())

@@ -13,8 +13,8 @@ from numpy.random import Generator
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor, nn
 
-from dicomnode.cli.options import stderr
 from dicomnode.errors import UsageError
+from dicomnode.system.console import stderr
 
 _SAVE_EVERY_S = 30
 

@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dicomnode.cli.options import with_progress
 from dicomnode.errors import NodeError
 from dicomnode.imaging.volume import Volume
+from dicomnode.system.console import with_progress
 from dicomnode_models.contrast_rule import measure_at
 from dicomnode_models.data.finding_slices import FindingSlice
 from dicomnode_models.data.labelled import ExamRecord, LabelledExam
 from dicomnode_models.data.layouts import DataSet
 from dicomnode_models.data.spots import findings_of
 from dicomnode_models.recipes import Configuration
+from dicomnode_models.training.exams import TrainingExam, make_host
 from dicomnode_models.training.gland import GlandSource, make_gland_source
-from dicomnode_models.training.hosts import Host, make_host
-from dicomnode_models.training.simulate import Look
-from dicomnode_prostate.analysis.gland import Anatomy
+from dicomnode_models.training.simulate import LesionAppearance
+from dicomnode_prostate.anatomy.zones import Anatomy
 
 _MAX_FAULTS_SHOWN = 20
 _MAX_TARGET_DISTANCE_MM = 25
@@ -31,9 +31,9 @@ class Prepared:
     """Each item comes with its patient."""
 
     gland_sources: dict[str, list[tuple[str, GlandSource]]] = field(default_factory=dict)
-    hosts: list[tuple[str, Host]] = field(default_factory=list)
+    hosts: list[tuple[str, TrainingExam]] = field(default_factory=list)
     findings: list[FindingSlice] = field(default_factory=list)
-    looks: list[tuple[str, Look]] = field(default_factory=list)
+    looks: list[tuple[str, LesionAppearance]] = field(default_factory=list)
 
 
 def prepare(
@@ -84,7 +84,7 @@ def prepare(
         if one.significant is not None:
             contrast, adc = measure_at(one.diffusion, one.position_lps_mm)
             adc = data.lesion_adcs.get((one.patient, one.significant), adc)
-            prepared.looks.append((one.patient, Look(contrast, adc, one.significant)))
+            prepared.looks.append((one.patient, LesionAppearance(contrast, adc, one.significant)))
     return prepared
 
 

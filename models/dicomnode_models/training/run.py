@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from dicomnode.cli.options import warn
 from dicomnode.errors import NodeError, UsageError
+from dicomnode.system.console import warn
 from dicomnode_models.data.folds import fold_of
 from dicomnode_models.data.layouts import DataSet
 from dicomnode_models.networks.build import build_network
@@ -21,7 +21,7 @@ from dicomnode_models.training.epenet import learn_plan, train_epenet
 from dicomnode_models.training.gland import train_gland
 from dicomnode_models.training.loop import Run, is_finished, training_device
 from dicomnode_models.training.prepared import Prepared, prepare
-from dicomnode_models.training.scenes import SceneSource
+from dicomnode_models.training.samples import SampleSource
 from dicomnode_models.training.simulate import Simulator
 from dicomnode_models.training.ucnet import train_ucnet
 from dicomnode_prostate.analysis.analyser import ProstateAnalyser
@@ -52,7 +52,7 @@ def train(
         warn(f"Read {len(data.exams)} exams ({data.layout}). Training on the {training_device().type.upper()}.")
         trained = [train_member(prepared, folder, record, name, fold) for name, fold in due]
     if not any(trained):
-        raise NodeError("the data has no labels that these networks can learn from; see docs/training.md")
+        raise NodeError("the data has no labels that these networks can learn from; see docs/researcher/training.md")
 
 
 def train_member(prepared: Prepared, folder: Path, record: RunRecord, name: str, fold: Fold) -> bool:
@@ -82,7 +82,7 @@ def train_member(prepared: Prepared, folder: Path, record: RunRecord, name: str,
 
     findings = [one for one in prepared.findings if fold_of(one.patient) != fold and one.significant is not None]
     donors = [host for host in hosts if any(outlined for _, outlined in host.targets)]
-    scenes = SceneSource.of(hosts, Simulator(seen(prepared.looks), donors), recipe.simulation)
+    scenes = SampleSource.of(hosts, Simulator(seen(prepared.looks), donors), recipe.simulation)
     if name == "ucnet":
         train_ucnet(network, scenes, findings, recipe, run)
     else:

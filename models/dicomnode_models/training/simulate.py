@@ -15,16 +15,16 @@ from torch import Tensor
 
 from dicomnode_models.contrast_rule import NEARBY_MM, nearby_median
 from dicomnode_models.training import augment
-from dicomnode_models.training.hosts import Host, Scene, SceneLesion
-from dicomnode_prostate.choose import TARGET_B
+from dicomnode_models.training.exams import Sample, SampleLesion, TrainingExam
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
+from dicomnode_prostate.selection.series import TARGET_B
 
 # Fainter findings cannot be told from normal tissue, so painting them would only add label noise.
 _VISIBLE_CONTRAST = 1.35
 _MIN_VISIBLE_VOXELS = 4
 
 
-class Look(NamedTuple):
+class LesionAppearance(NamedTuple):
     """How one real finding appears."""
 
     contrast: float
@@ -33,16 +33,21 @@ class Look(NamedTuple):
 
 
 # Typical values, for a data set that has no marked findings to measure.
-_TYPICAL_LOOKS = (Look(2.0, 900, True), Look(2.8, 750, True), Look(1.4, 1100, False), Look(1.6, 1000, False))
+_TYPICAL_LOOKS = (
+    LesionAppearance(2.0, 900, True),
+    LesionAppearance(2.8, 750, True),
+    LesionAppearance(1.4, 1100, False),
+    LesionAppearance(1.6, 1000, False),
+)
 
 
 @dataclass(frozen=True)
 class Simulator:
-    looks: Sequence[Look]
-    shapes: Sequence[Host]
+    looks: Sequence[LesionAppearance]
+    shapes: Sequence[TrainingExam]
     """Hosts with outlined lesions to borrow."""
 
-    def complete(self, rng: Generator, scene: Scene, added_lesions: int) -> None:
+    def complete(self, rng: Generator, scene: Sample, added_lesions: int) -> None:
         if not scene.host.has_t2:
             scene.t2 = _simulated_t2(rng, scene)
         if not scene.host.has_diffusion:
@@ -58,17 +63,19 @@ class Simulator:
                 look = self._look(rng, significant=rng.random() < 0.5)
                 _paint(rng, scene, mask, look, on_t2=True)
                 grade = SIGNIFICANT_GRADE + (look.contrast > 2.5) if look.significant else int(look.contrast > 1.6)
-                scene.lesions.append(SceneLesion(mask, grade))
+                scene.lesions.append(SampleLesion(mask, grade))
 
-    def _look(self, rng: Generator, significant: bool) -> Look:
-        def fitting(looks: Sequence[Look]) -> list[Look]:
+    def _look(self, rng: Generator, significant: bool) -> LesionAppearance:
+        def fitting(looks: Sequence[LesionAppearance]) -> list[LesionAppearance]:
             return [look for look in looks if look.significant == significant and look.contrast > _VISIBLE_CONTRAST]
 
         looks = fitting(self.looks) or fitting(_TYPICAL_LOOKS)
         contrast, adc, _ = looks[rng.integers(len(looks))]
-        return Look(contrast * float(np.exp(rng.normal(0, 0.06))), max(adc, 600) + rng.normal(0, 50), significant)
+        return LesionAppearance(
+            contrast * float(np.exp(rng.normal(0, 0.06))), max(adc, 600) + rng.normal(0, 50), significant
+        )
 
-    def _borrowed_shape(self, rng: Generator, scene: Scene) -> Tensor:
+    def _borrowed_shape(self, rng: Generator, scene: Sample) -> Tensor:
         """A real outline, at the same place within this gland's box as it had in its own."""
         donor = self.shapes[int(rng.integers(len(self.shapes)))]
         outlined = [index for index, (_, is_outlined) in enumerate(donor.targets) if is_outlined]
@@ -79,7 +86,7 @@ class Simulator:
         return mask if rng.random() < 0.3 else mask * scene.gland
 
 
-def _random_blob(rng: Generator, scene: Scene) -> Tensor:
+def _random_blob(rng: Generator, scene: Sample) -> Tensor:
     """For a data set without outlines to borrow."""
     centre = scene.offsets_mm.flatten(0, 2)[(scene.gland + 0.1 * augment.noise(rng, *scene.gland.shape)).argmax()]
     radii_mm = torch.tensor(np.exp(rng.normal(1.7, 0.3) + rng.normal(0, 0.2, 3))).float()
@@ -87,7 +94,7 @@ def _random_blob(rng: Generator, scene: Scene) -> Tensor:
     return torch.clamp(4 * (1 - distance) + 0.5, 0, 1) * scene.gland
 
 
-def _texture(rng: Generator, scene: Scene, grain_mm: float) -> Tensor:
+def _texture(rng: Generator, scene: Sample, grain_mm: float) -> Tensor:
     slices, rows, columns = scene.gland.shape
     knots = [
         max(2, round(extent / grain_mm)) for extent in (3 * slices, rows * scene.pixel_mm, columns * scene.pixel_mm)
@@ -95,11 +102,11 @@ def _texture(rng: Generator, scene: Scene, grain_mm: float) -> Tensor:
     return 1.6 * augment.smooth_field(rng, 1, (min(knots[0], slices), knots[1], knots[2]), scene.gland.shape)[0]
 
 
-def _blurred(scene: Scene, image: Tensor, sigma_mm: float) -> Tensor:
+def _blurred(scene: Sample, image: Tensor, sigma_mm: float) -> Tensor:
     return augment.blurred(image, sigma_mm / scene.pixel_mm)
 
 
-def _simulated_t2(rng: Generator, scene: Scene) -> Tensor:
+def _simulated_t2(rng: Generator, scene: Sample) -> Tensor:
     transition = 0.9 * torch.exp(0.17 * _texture(rng, scene, 6) + 0.14 * _texture(rng, scene, 2.5))
     peripheral = rng.uniform(1.0, 1.8) * torch.exp(0.14 * _texture(rng, scene, 6) + 0.08 * _texture(rng, scene, 2.5))
     fat_or_muscle = 0.3 + rng.uniform(0.9, 1.6) * torch.sigmoid(3 * _texture(rng, scene, 14) + _texture(rng, scene, 3))
@@ -108,7 +115,7 @@ def _simulated_t2(rng: Generator, scene: Scene) -> Tensor:
     return image * torch.exp(-rng.uniform(0.1, 0.35) * torch.as_tensor(capsules))
 
 
-def _simulated_diffusion(rng: Generator, scene: Scene) -> tuple[Tensor, Tensor]:
+def _simulated_diffusion(rng: Generator, scene: Sample) -> tuple[Tensor, Tensor]:
     """Tissue that is bright on T2 diffuses freely. Fat is suppressed, and scanners blank the map where it lies."""
     t2 = _blurred(scene, scene.t2, 1.3).clamp(min=0.1)
     adc = rng.normal(1330, 100) + rng.normal(250, 120) * scene.peripheral + 380 * t2.log()
@@ -125,7 +132,7 @@ def _simulated_diffusion(rng: Generator, scene: Scene) -> tuple[Tensor, Tensor]:
     return _blurred(scene, adc - 500 * grain * organ, 0.8), _blurred(scene, high_b * (1 + grain), 0.8)
 
 
-def _paint(rng: Generator, scene: Scene, mask: Tensor, look: Look, on_t2: bool) -> None:
+def _paint(rng: Generator, scene: Sample, mask: Tensor, look: LesionAppearance, on_t2: bool) -> None:
     if on_t2:
         dark = rng.uniform(0.55, 0.9) * torch.exp(0.08 * _texture(rng, scene, 2.5))
         weight = _blurred(scene, mask, 0.7) * rng.uniform(0.6, 1)
@@ -140,7 +147,7 @@ def _paint(rng: Generator, scene: Scene, mask: Tensor, look: Look, on_t2: bool) 
     scene.adc = torch.lerp(scene.adc, look.adc - 45 * grain, weight.clamp(max=1.05)).clamp(min=0)
 
 
-def _nearby_signal(scene: Scene, lesion: Tensor) -> float:
+def _nearby_signal(scene: Sample, lesion: Tensor) -> float:
     """The reference that the real contrasts were measured against."""
     plane, row, column = np.unravel_index(int(lesion.argmax()), lesion.shape)
     rows, columns = np.indices(lesion.shape[1:])

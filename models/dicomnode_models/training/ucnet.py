@@ -12,9 +12,9 @@ from dicomnode_models.data.finding_slices import FindingSlice
 from dicomnode_models.networks.ucnet import UCNet
 from dicomnode_models.recipes import UCNetRecipe
 from dicomnode_models.training import augment
-from dicomnode_models.training.hosts import Scene
+from dicomnode_models.training.exams import Sample
 from dicomnode_models.training.loop import Run, fit, in_full_precision
-from dicomnode_models.training.scenes import SceneSource, outline_known
+from dicomnode_models.training.samples import SampleSource, outline_known
 from dicomnode_models.training.simulate import vary_diffusion
 from dicomnode_models.training.ucnet_losses import UNKNOWN, Supervision, Weights, strong_histogram_loss, ucnet_loss
 from dicomnode_prostate.analysis.lesion_input import (
@@ -24,19 +24,19 @@ from dicomnode_prostate.analysis.lesion_input import (
     sequences_on,
     ucnet_channels,
 )
-from dicomnode_prostate.analysis.sextants import SEXTANT_SHARE, SEXTANTS
+from dicomnode_prostate.anatomy.sextants import SEXTANT_SHARE, SEXTANTS
 from dicomnode_prostate.plan import UCNetPlan
 
 _MAX_TARGETS = 4
 _MIN_REGION_VOXELS = 2
 
 
-def scene_images(scene: Scene, plan: UCNetPlan, with_t2: bool = True) -> Tensor:
+def scene_images(scene: Sample, plan: UCNetPlan, with_t2: bool = True) -> Tensor:
     sequences = Sequences(scene.t2.numpy() * with_t2, scene.adc.numpy(), scene.high_b.numpy())
     return torch.from_numpy(ucnet_channels(sequences, (scene.gland > 0.5).numpy(), plan.normalisation))
 
 
-def scene_supervision(scene: Scene, plan: UCNetPlan) -> Supervision:
+def scene_supervision(scene: Sample, plan: UCNetPlan) -> Supervision:
     """For one exam, without the batch axis. Regions are the six sextants, then the targets."""
     host, sextants = scene.host, scene.sextant_masks()
     lesions = [lesion for lesion in scene.lesions if (lesion.mask > 0.5).sum() >= _MIN_REGION_VOXELS]
@@ -116,7 +116,7 @@ def _slice_channels(finding: FindingSlice) -> Tensor:
 
 
 def train_ucnet(
-    network: UCNet, scenes: SceneSource, findings: Sequence[FindingSlice], recipe: UCNetRecipe, run: Run
+    network: UCNet, scenes: SampleSource, findings: Sequence[FindingSlice], recipe: UCNetRecipe, run: Run
 ) -> None:
     plan, weights, slices = recipe.plan, Weights.of_experiment(recipe.experiment), SliceSource(findings, recipe)
 

@@ -15,23 +15,24 @@ from dicomnode.imaging.segments import Segment
 from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Compute, Ensemble, load_networks
 from dicomnode.pipeline import Analyser, Status
-from dicomnode_prostate.amend import overruled
 from dicomnode_prostate.analysis import quality, report
-from dicomnode_prostate.analysis.corrected import read_outlines
 from dicomnode_prostate.analysis.display import shown_images
 from dicomnode_prostate.analysis.extension import Surroundings, find_extension
 from dicomnode_prostate.analysis.extension_input import epenet_channels
-from dicomnode_prostate.analysis.gland import Anatomy, outline_gland
+from dicomnode_prostate.analysis.gland import outline_gland
 from dicomnode_prostate.analysis.lesions import run_ucnet, scored
 from dicomnode_prostate.analysis.motion import aligned
-from dicomnode_prostate.analysis.sextants import SEXTANTS, SextantFrame
-from dicomnode_prostate.choose import series_used
-from dicomnode_prostate.exam import Diffusion, diffusion_of_files, read_diffusion, read_t2, without_blank_ends
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, SextantFrame
+from dicomnode_prostate.anatomy.zones import Anatomy
 from dicomnode_prostate.findings import REPORTED_FROM_CATEGORY, Findings, study_category
 from dicomnode_prostate.maps import Maps
 from dicomnode_prostate.plan import NETWORKS, Plan
+from dicomnode_prostate.review.amend import overruled
+from dicomnode_prostate.review.corrected import read_outlines
+from dicomnode_prostate.selection.exam import Diffusion, diffusion_of_files, read_diffusion, read_t2, without_blank_ends
+from dicomnode_prostate.selection.series import series_used
+from dicomnode_prostate.selection.study_text import NO_GLAND, TREATED_REASON
 from dicomnode_prostate.settings import AnalysisSettings
-from dicomnode_prostate.study_text import NO_GLAND, TREATED_REASON
 
 
 class ProstateAnalyser(Analyser[Findings]):

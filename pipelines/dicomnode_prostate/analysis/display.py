@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from dicomnode.imaging.grid import Floats
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.exam import Diffusion
+from dicomnode_prostate.selection.exam import Diffusion
 
 _MARGIN_MM = 25.0
 _ADC_WINDOW = (300.0, 2200.0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dicomnode.imaging.grid import Floats, Mask
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.analysis.shapes import Capsule, distance_outside_mm
+from dicomnode_prostate.anatomy.shapes import Capsule, distance_outside_mm
 
 # Half of the paper's 18.6 mm dilation kernel.
 REACH_MM = 9.3

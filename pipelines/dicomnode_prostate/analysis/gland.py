@@ -1,7 +1,5 @@
 """Finds the gland in the whole T2, then outlines it and its zones in a window around it."""
 
-from dataclasses import dataclass
-
 import cc3d
 import numpy as np
 
@@ -10,28 +8,16 @@ from dicomnode.imaging.grid import Floats, Grid, Mask, bounding_box
 from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Ensemble
 from dicomnode_prostate.analysis.gland_input import normalise_t2
+from dicomnode_prostate.anatomy.zones import PERIPHERAL, REGION_MARGIN_MM, TRANSITION, Anatomy
 from dicomnode_prostate.plan import Plan
 
-PERIPHERAL, TRANSITION = 1, 2
 _NO_PROSTATE = "no prostate was found in the T2 image"
 # The networks outline something in most images. On unseen prostates they agree with a Dice of 0.86 or more, and the
 # segmenter's mean probability is 0.96 or more. No abdomen or head that was tried met both of these bars.
 _MIN_AGREEMENT = 0.65
 _MIN_CONFIDENCE = 0.9
 _MIN_GLAND_ML = 5.0
-# Room around the gland for lesions and extension.
-REGION_MARGIN_MM = 12.0
 _FAR_OUTSIDE_LOGIT = -20.0
-
-
-@dataclass(frozen=True)
-class Anatomy:
-    zones: Volume
-    """0, PERIPHERAL or TRANSITION, on the T2's own voxels around the gland, upright."""
-
-    @property
-    def gland(self) -> Volume:
-        return self.zones.with_voxels(self.zones.voxels > 0)
 
 
 def outline_gland(t2: Volume, locator: Ensemble, segmenter: Ensemble, plan: Plan) -> Anatomy:

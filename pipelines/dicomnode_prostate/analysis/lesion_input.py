@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from dicomnode.imaging.grid import Floats, Grid, Mask
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.choose import TARGET_B
-from dicomnode_prostate.exam import Diffusion
 from dicomnode_prostate.plan import Normalisation
+from dicomnode_prostate.selection.exam import Diffusion
+from dicomnode_prostate.selection.series import TARGET_B
 
 CHANNEL_COUNTS = {"physical": 4, "paper": 3}
 _CONTRAST_CHANNELS = slice(2, 4)

@@ -10,16 +10,10 @@ from dicomnode.imaging.grid import Floats, Mask
 from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Ensemble
 from dicomnode_prostate.analysis.extension import Surroundings
-from dicomnode_prostate.analysis.lesion_input import (
-    Sequences,
-    score_inputs,
-    score_window,
-    sequences_on,
-    ucnet_channels,
-)
-from dicomnode_prostate.analysis.sextants import SEXTANTS, SextantFrame
-from dicomnode_prostate.exam import Diffusion
+from dicomnode_prostate.analysis.lesion_input import Sequences, score_inputs, score_window, sequences_on, ucnet_channels
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, SextantFrame
 from dicomnode_prostate.plan import UCNetPlan
+from dicomnode_prostate.selection.exam import Diffusion
 
 # A tumour can bulge past the gland's outline, but most bright spots out there are rectum, nerves or artefacts.
 _MAX_REACH_MM = 5.0

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Floats, bounding_box
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.exam import Diffusion
+from dicomnode_prostate.selection.exam import Diffusion
 
 MAX_SHIFT_MM = 15.0
 _MARGIN_MM = 6.0

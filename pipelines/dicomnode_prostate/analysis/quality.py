@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Floats, Grid, bounding_box
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.analysis.sextants import SEXTANTS, Sextant
-from dicomnode_prostate.choose import HIGH_B
-from dicomnode_prostate.exam import Diffusion
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
+from dicomnode_prostate.selection.exam import Diffusion
+from dicomnode_prostate.selection.series import HIGH_B
 
 _MAX_UNCOVERED = 0.10
 _NOTED_UNCOVERED = 0.01

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from dicomnode.imaging.grid import Floats, Mask
 from dicomnode.imaging.stack import Stack
 from dicomnode_prostate.analysis.extension import Extension, Surroundings
-from dicomnode_prostate.analysis.gland import PERIPHERAL, TRANSITION, Anatomy
 from dicomnode_prostate.analysis.lesions import Candidate
 from dicomnode_prostate.analysis.quality import Quality
-from dicomnode_prostate.analysis.sectors import sectors_of
-from dicomnode_prostate.analysis.sextants import SEXTANT_SHARE, SEXTANTS, Sextant
-from dicomnode_prostate.analysis.shapes import extent_mm, longest_axial_diameter_mm, widest_slice
+from dicomnode_prostate.anatomy.sectors import sectors_of
+from dicomnode_prostate.anatomy.sextants import SEXTANT_SHARE, SEXTANTS, Sextant
+from dicomnode_prostate.anatomy.shapes import extent_mm, longest_axial_diameter_mm, widest_slice
+from dicomnode_prostate.anatomy.zones import PERIPHERAL, TRANSITION, Anatomy
 from dicomnode_prostate.findings import REPORTED_FROM_CATEGORY, Findings, Gland, Lesion, SextantFinding
 from dicomnode_prostate.plan import Plan
 

@@ -7,8 +7,8 @@ from xml.sax.saxutils import escape
 from pydicom import Dataset
 
 from dicomnode.result_context import ResultContext
+from dicomnode_prostate import wording
 from dicomnode_prostate.findings import Findings
-from dicomnode_prostate.outputs import words
 from dicomnode_prostate.pictures.summary import draw_summary
 
 _MARGIN_PT = 36
@@ -30,10 +30,10 @@ def _pdf(findings: Findings, revision: int, title: str) -> bytes:
     from reportlab.lib.pagesizes import A4
     from reportlab.lib.styles import getSampleStyleSheet
 
-    lines = [words.impression(findings), words.gland_line(findings)]
-    lines += [f"{words.lesion_line(one)}. Sectors: {words.sectors(one)}." for one in findings.lesions or ()]
-    lines += [*words.review_lines(findings)[1:], *findings.notes]
-    lines += [words.LIMITS if findings.sextants else "", words.disclaimer(findings)]
+    lines = [wording.impression(findings), wording.gland_line(findings)]
+    lines += [f"{wording.lesion_line(one)}. Sectors: {wording.sectors(one)}." for one in findings.lesions or ()]
+    lines += [*wording.review_lines(findings)[1:], *findings.notes]
+    lines += [wording.LIMITS if findings.sextants else "", wording.disclaimer(findings)]
     picture, jpeg, buffer = draw_summary(findings, revision), io.BytesIO(), io.BytesIO()
     picture.save(jpeg, "JPEG", quality=92, subsampling=0)
     margins: dict[str, Any] = dict.fromkeys(("leftMargin", "rightMargin", "topMargin", "bottomMargin"), _MARGIN_PT)

@@ -5,8 +5,8 @@ import numpy as np
 from pydicom import Dataset
 
 from dicomnode.result_context import ResultContext, refer_to_frames
+from dicomnode_prostate import codes
 from dicomnode_prostate.findings import Findings
-from dicomnode_prostate.outputs import vocabulary as codes
 from dicomnode_prostate.outputs.seg import coding_schemes
 
 

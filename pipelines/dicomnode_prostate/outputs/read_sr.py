@@ -9,10 +9,10 @@ from pydicom.sr.coding import Code
 from pydicom.uid import ComprehensiveSRStorage
 
 from dicomnode.pipeline import Status
-from dicomnode_prostate.analysis.sextants import SEXTANTS, Sextant
+from dicomnode_prostate import codes
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.findings import Findings, Lesion, SextantFinding
 from dicomnode_prostate.outputs import structures
-from dicomnode_prostate.outputs import vocabulary as codes
 
 Key = TypeVar("Key")
 

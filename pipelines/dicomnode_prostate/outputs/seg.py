@@ -6,8 +6,8 @@ from pydicom import Dataset
 
 from dicomnode import __version__
 from dicomnode.result_context import ResultContext, refer_to_frames
+from dicomnode_prostate import codes
 from dicomnode_prostate.findings import Findings
-from dicomnode_prostate.outputs import vocabulary as codes
 from dicomnode_prostate.outputs.structures import structures
 
 _ANATOMY = {"gland": codes.PROSTATE, **codes.ZONES, "sextant": codes.PROSTATE}

@@ -10,10 +10,10 @@ from pydicom.uid import ComprehensiveSRStorage
 
 from dicomnode import __version__
 from dicomnode.result_context import MANUFACTURER, ResultContext, derived_uid
-from dicomnode_prostate.analysis.sextants import Sextant
+from dicomnode_prostate import codes, wording
+from dicomnode_prostate.anatomy.sextants import Sextant
 from dicomnode_prostate.findings import Findings, Lesion, SextantFinding
-from dicomnode_prostate.outputs import structures, words
-from dicomnode_prostate.outputs import vocabulary as codes
+from dicomnode_prostate.outputs import structures
 from dicomnode_prostate.outputs.seg import coding_schemes
 
 _DEVICE = hd.sr.CodedConcept("121007", "DCM", "Device")
@@ -70,17 +70,17 @@ def _text_items(texts: Texts) -> list[hd.sr.ContentItem]:
 def _impression(findings: Findings, context: ResultContext) -> Any:
     review, revision = findings.review, context.lineage.revision
     texts = [
-        (codes.IMPRESSION, words.impression(findings)),
-        *((codes.IN_BRIEF, words.lesion_line(lesion)) for lesion in findings.lesions or ()),
-        (codes.IN_BRIEF, words.gland_line(findings)),
+        (codes.IMPRESSION, wording.impression(findings)),
+        *((codes.IN_BRIEF, wording.lesion_line(lesion)) for lesion in findings.lesions or ()),
+        (codes.IN_BRIEF, wording.gland_line(findings)),
         (codes.REVIEWER, review.reviewer if review else None),
         *((codes.REJECTED, line) for line in (review.rejected if review else ())),
         (
             codes.COMMENT,
             f"Revision {revision}. It replaces the earlier AI result." if context.lineage.replaces else None,
         ),
-        (codes.COMMENT, words.disclaimer(findings)),
-        (codes.COMMENT, words.LIMITS if context.analysed else None),
+        (codes.COMMENT, wording.disclaimer(findings)),
+        (codes.COMMENT, wording.LIMITS if context.analysed else None),
     ]
     container: Any = hd.sr.ContainerContentItem(codes.EVALUATIONS, relationship_type="CONTAINS")
     container.ContentSequence = [
@@ -183,7 +183,7 @@ def _lesion_group(context: ResultContext, lesion: Lesion, is_index: bool, segmen
     first = lesion.sextants[0]
     side = codes.BILATERAL if any(one.side != first.side for one in lesion.sextants) else codes.SIDES[first.side]
     site = hd.sr.FindingSite(codes.PROSTATE, side, codes.LEVELS[first.level])
-    name, texts = structures.lesion_name(lesion), [(codes.KEY_IMAGE, words.image(lesion))]
+    name, texts = structures.lesion_name(lesion), [(codes.KEY_IMAGE, wording.image(lesion))]
     return _group(context, name, quantities, coded, texts, finding_sites=[site], **segment)
 
 

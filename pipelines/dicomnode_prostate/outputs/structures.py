@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from dicomnode.imaging.grid import Mask
-from dicomnode_prostate.analysis.gland import PERIPHERAL, TRANSITION
-from dicomnode_prostate.analysis.sextants import SEXTANTS
+from dicomnode_prostate.anatomy.sextants import SEXTANTS
+from dicomnode_prostate.anatomy.zones import PERIPHERAL, TRANSITION
 from dicomnode_prostate.findings import Findings, Lesion
-from dicomnode_prostate.outputs.words import place
+from dicomnode_prostate.wording import place
 
 Colour = tuple[int, int, int]
 

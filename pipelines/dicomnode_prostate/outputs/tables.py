@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from dicomnode_prostate import wording
 from dicomnode_prostate.findings import Findings, Gland, Lesion, SextantFinding
-from dicomnode_prostate.outputs import words
 
 _CENTROID = ("centroid_x_mm", "centroid_y_mm", "centroid_z_mm")
 _AS_THEY_ARE = tuple(name for name in Lesion.model_fields if name not in ("number", "centroid_lps_mm"))
@@ -35,10 +35,10 @@ def _lesion_row(lesion: Lesion) -> dict[str, Any]:
 
 def sentences(findings: Findings) -> dict[str, Any]:
     return {
-        "impression": words.impression(findings),
-        "gland_line": words.gland_line(findings),
-        "lesion_lines": [words.lesion_line(lesion) for lesion in findings.lesions or ()],
-        "review_lines": words.review_lines(findings),
-        "limits": words.LIMITS,
-        "disclaimer": words.disclaimer(findings),
+        "impression": wording.impression(findings),
+        "gland_line": wording.gland_line(findings),
+        "lesion_lines": [wording.lesion_line(lesion) for lesion in findings.lesions or ()],
+        "review_lines": wording.review_lines(findings),
+        "limits": wording.LIMITS,
+        "disclaimer": wording.disclaimer(findings),
     }

@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageDraw
 
-from dicomnode_prostate.analysis.sextants import SEXTANTS, Sextant
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.findings import Findings
 from dicomnode_prostate.outputs.structures import lesion_rgb
-from dicomnode_prostate.outputs.words import percent
 from dicomnode_prostate.pictures.canvas import BLACK, DARK, GREY, WHITE, write
+from dicomnode_prostate.wording import percent
 
 WIDTH, HEIGHT = 430, 360
 # Lightness rises with the category, so the order shows without colour vision.

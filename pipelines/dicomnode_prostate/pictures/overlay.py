@@ -6,9 +6,9 @@ from PIL import Image
 
 from dicomnode.imaging.grid import Floats, Grid, bounding_box
 from dicomnode.imaging.volume import Volume
+from dicomnode_prostate import wording
 from dicomnode_prostate.analysis.display import in_8_bits, t2_window
 from dicomnode_prostate.findings import Findings
-from dicomnode_prostate.outputs import words
 from dicomnode_prostate.outputs.structures import structures
 from dicomnode_prostate.pictures.canvas import WHITE, rim, write
 from dicomnode_prostate.pictures.panels import beside, has_extension
@@ -36,7 +36,7 @@ def draw_overlay(findings: Findings, t2: Volume, revision: int) -> list[NDArray[
     centre = np.array([(axis.start + axis.stop) / 2 for axis in box[1:]])
     rims, grey = [rim(one.mask[:, box[1], box[2]], 1) for one in shown], in_8_bits(t2.voxels, t2_window(t2, maps.zones))
     size, heading = max(11, columns // 32), "AI, for research" + (f", rev {revision}" if revision > 1 else "")
-    if words.unseen(findings):
+    if wording.unseen(findings):
         heading += ". INCOMPLETE: see the summary"
     pictures = []
     for index, plane in enumerate(grey):
@@ -53,7 +53,7 @@ def draw_overlay(findings: Findings, t2: Volume, revision: int) -> list[NDArray[
                 write(picture, at, str(lesion.number), size, one.rgb, "mm", halo=True)
                 sizes = f"{lesion.longest_diameter_mm or 0:.0f} mm, contact {lesion.capsule_contact_mm or 0:.0f} mm"
                 legend.append(
-                    (f"{lesion.number}: {words.place(lesion)}, est. category {lesion.category}, {sizes}", one.rgb)
+                    (f"{lesion.number}: {wording.place(lesion)}, est. category {lesion.category}, {sizes}", one.rgb)
                 )
         for line, (text, colour) in enumerate(reversed(legend), 1):
             write(picture, (4, rows - line * (size + 3) + size / 2), text, size, colour, halo=True)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from dicomnode.imaging.grid import Floats, Grid, bounding_box
 from dicomnode.pipeline import Slices
-from dicomnode_prostate.analysis.shapes import patient_axes, widest_slice
+from dicomnode_prostate.anatomy.shapes import patient_axes, widest_slice
 from dicomnode_prostate.findings import Findings
 from dicomnode_prostate.maps import Maps
 from dicomnode_prostate.outputs.structures import Structure, structures

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw
 
-from dicomnode_prostate.analysis.shapes import widest_slice
+from dicomnode_prostate import wording
+from dicomnode_prostate.anatomy.shapes import widest_slice
 from dicomnode_prostate.findings import Findings, Lesion
-from dicomnode_prostate.outputs import words
 from dicomnode_prostate.outputs.structures import Colour, lesion_rgb
 from dicomnode_prostate.pictures import diagram
 from dicomnode_prostate.pictures.canvas import BLACK, DARK, GREY, WHITE, font, wrapped, write
@@ -24,14 +24,14 @@ def draw_summary(findings: Findings, revision: int) -> Image.Image:
     parts = [_verdict(findings)]
     if findings.sextants is None:
         parts.append(_text([f"Reason: {findings.reason}.", "This says nothing about cancer."], 36))
-        parts.append(_text([words.gland_line(findings)], 26, GREY))
+        parts.append(_text([wording.gland_line(findings)], 26, GREY))
     else:
-        if short := words.unseen(findings):
-            warning = f"INCOMPLETE. Cancer cannot be excluded in: {words.listed(short)}"
+        if short := wording.unseen(findings):
+            warning = f"INCOMPLETE. Cancer cannot be excluded in: {wording.listed(short)}"
             parts.append(_text([warning], 28, BLACK, _INCOMPLETE_RGB))
         parts += [_overview(findings), *_key_images(findings)]
-        parts.append(_text([*words.review_lines(findings)[1:], *findings.notes, words.LIMITS], 16, GREY))
-    parts.append(_text([words.disclaimer(findings) + (f" Revision {revision}." if revision > 1 else "")], 22))
+        parts.append(_text([*wording.review_lines(findings)[1:], *findings.notes, wording.LIMITS], 16, GREY))
+    parts.append(_text([wording.disclaimer(findings) + (f" Revision {revision}." if revision > 1 else "")], 22))
     page, top = Image.new("RGB", (WIDTH, sum(part.height for part in parts)), DARK), 0
     for part in parts:
         page.paste(part, (0, top))
@@ -44,13 +44,13 @@ def _headline(findings: Findings) -> tuple[str, str, Colour]:
         return "AI prostate MRI: no result", "NOT ANALYSED", _REFUSED_RGB
     if findings.lesions:
         first, count = findings.lesions[0], len(findings.lesions)
-        place = words.place(first).replace(first.sextants[0].side, first.sextants[0].side.upper())
+        place = wording.place(first).replace(first.sextants[0].side, first.sextants[0].side.upper())
         verdict = f"{place},  {first.longest_diameter_mm or 0:.0f} mm,  category {first.category}"
         colour = diagram.CATEGORY_RGB[max(first.category, 3)]
         return f"AI estimate: {'one lesion' if count == 1 else f'the worst of {count} lesions'}", verdict, colour
-    if words.raised_without_lesion(findings):
+    if wording.raised_without_lesion(findings):
         return "AI estimate", f"No focal lesion, but category {findings.category}", diagram.CATEGORY_RGB[3]
-    if words.unseen(findings):
+    if wording.unseen(findings):
         return "AI estimate", "Part of the gland was not assessed", _INCOMPLETE_RGB
     how = "after review" if findings.review and findings.review.rejected else "found"
     return "AI estimate", f"No lesion {how},  category {findings.category}", _NEGATIVE_RGB
@@ -81,11 +81,11 @@ def _overview(findings: Findings) -> Image.Image:
     height = max(diagram.HEIGHT + 20, _TABLE_TOP + 40 + _ROW_HEIGHT * len(lesions))
     block = Image.new("RGB", (WIDTH, height), DARK)
     block.paste(diagram.draw_diagram(findings), (_MARGIN, 12))
-    gland, _, psa = words.gland_line(findings).partition(", ")
+    gland, _, psa = wording.gland_line(findings).partition(", ")
     write(block, (_TABLE_LEFT, 30), gland, 28)
     write(block, (_TABLE_LEFT, 64), psa, 24)
     if not lesions:
-        for number, line in enumerate(wrapped(words.impression(findings), 28, WIDTH - _TABLE_LEFT - _MARGIN)):
+        for number, line in enumerate(wrapped(wording.impression(findings), 28, WIDTH - _TABLE_LEFT - _MARGIN)):
             write(block, (_TABLE_LEFT, _TABLE_TOP + 50 + 36 * number), line, 28)
         return block
     for heading, left in _COLUMNS.items():
@@ -100,9 +100,9 @@ def _lesion_row(block: Image.Image, lesion: Lesion, top: int) -> None:
     draw.line([(_TABLE_LEFT, top), (WIDTH - _MARGIN, top)], (70, 75, 84))
     draw.circle((_TABLE_LEFT + 15, top + 22), 15, lesion_rgb(lesion))
     write(block, (_TABLE_LEFT + 15, top + 22), str(lesion.number), 20, BLACK, "mm", bold=True)
-    write(block, (_TABLE_LEFT + 40, top + 20), words.place(lesion).capitalize()[:-2] + words.place(lesion)[-2:], 26)
+    write(block, (_TABLE_LEFT + 40, top + 20), wording.place(lesion).capitalize()[:-2] + wording.place(lesion)[-2:], 26)
     cells = (
-        f"{lesion.category} ({words.percent(lesion.probability)})",
+        f"{lesion.category} ({wording.percent(lesion.probability)})",
         f"{lesion.longest_diameter_mm or 0:.0f} mm",
         f"{lesion.volume_ml:.2f} ml",
         "-" if lesion.mean_adc_um2_s is None else f"{lesion.mean_adc_um2_s:.0f}",
@@ -113,7 +113,7 @@ def _lesion_row(block: Image.Image, lesion: Lesion, top: int) -> None:
     extension = "Extension suspected (unvalidated)" if lesion.epe else ""
     write(block, (WIDTH - _MARGIN, top + 45), extension, 17, anchor="rm", bold=True)
     room = WIDTH - _MARGIN - _TABLE_LEFT - 60 - font(17).getlength(extension)
-    first, *rest = wrapped(words.sectors(lesion) or " -", 16, room)
+    first, *rest = wrapped(wording.sectors(lesion) or " -", 16, room)
     write(block, (_TABLE_LEFT + 40, top + 45), first + (" ..." if rest else ""), 16, GREY)
 
 
@@ -123,7 +123,7 @@ def _key_images(findings: Findings) -> list[Image.Image]:
     assert maps is not None
     shown = [
         (
-            ", ".join(filter(None, (f"Lesion {one.number}", words.place(one), words.image(one)))),
+            ", ".join(filter(None, (f"Lesion {one.number}", wording.place(one), wording.image(one)))),
             lesion_rgb(one),
             widest_slice(mask),
         )

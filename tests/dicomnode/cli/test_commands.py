@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dicomnode_prostate.analysis.sextants import SEXTANTS
+from dicomnode_prostate.anatomy.sextants import SEXTANTS
 from dicomnode_prostate.pipeline import shipped_bundle
 from tests.support.processes import dicomnode
 from tests.support.studies import T2, as_new_study, changed, phantom, without, write_study

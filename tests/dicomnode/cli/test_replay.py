@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from dicomnode.round_trip import Inbox
+from dicomnode.network.round_trip import Inbox
 from tests.support.processes import Node, dicomnode, free_port
 from tests.support.studies import T2, as_new_study, phantom, series, write_study
 

@@ -16,9 +16,9 @@ from dicomnode.errors import NodeError
 from dicomnode.imaging import limits
 from dicomnode.imaging.files import read_studies
 from dicomnode.network import acceptor
+from dicomnode.network.round_trip import Inbox
 from dicomnode.network.sender import send_study
-from dicomnode.peers import Peer
-from dicomnode.round_trip import Inbox
+from dicomnode.settings.peers import Peer
 from tests.support.processes import COMMAND
 from tests.support.studies import changed, encoded, phantom, repeated, write_study
 

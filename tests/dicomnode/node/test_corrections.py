@@ -7,9 +7,9 @@ import pytest
 
 from dicomnode.clinical import Clinical, Review
 from dicomnode.errors import NodeError
-from dicomnode.node.audit_tables import write_audit
-from dicomnode.node.intake import OUT_OF_RESOURCES
-from dicomnode.round_trip import Inbox
+from dicomnode.network.round_trip import Inbox
+from dicomnode.node.admin.audit import write_audit
+from dicomnode.node.receiving.intake import OUT_OF_RESOURCES
 from tests.support.bench import PACS, Association, Bench
 from tests.support.processes import free_port
 from tests.support.studies import (

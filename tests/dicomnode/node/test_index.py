@@ -3,9 +3,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from dicomnode.errors import NodeError
-from dicomnode.node import database, index
-from dicomnode.node.data_folder import DataFolder
-from dicomnode.settings import Settings
+from dicomnode.node.storage import database
+from dicomnode.node.storage import tables as index
+from dicomnode.node.storage.data_folder import DataFolder
+from dicomnode.settings.model import Settings
 
 
 def test_the_migrations_build_the_tables_that_the_code_uses(tmp_path):

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from pydicom.uid import CTImageStorage, SecondaryCaptureImageStorage
 from pydicom.valuerep import TM
 
-from dicomnode.node import index
-from dicomnode.node.intake import CANNOT_UNDERSTAND
+from dicomnode.node.receiving.intake import CANNOT_UNDERSTAND
 from dicomnode.node.release import backoff_s
+from dicomnode.node.storage import tables as index
 from tests.support.bench import PACS, REPLAY, Association, Bench
 from tests.support.needs import STUDY_NAMES
 from tests.support.studies import (

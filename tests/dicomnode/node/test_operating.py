@@ -14,12 +14,12 @@ from pynetdicom import AE, evt
 
 from dicomnode.errors import NodeError
 from dicomnode.network import sender
-from dicomnode.network.couriers import courier
-from dicomnode.network.listener import Door
+from dicomnode.network.listener import AccessPolicy
+from dicomnode.network.round_trip import Inbox
 from dicomnode.network.tls import client_context, server_context
-from dicomnode.node.pull import parse_dates
-from dicomnode.peers import Destination, Tls
-from dicomnode.round_trip import Inbox
+from dicomnode.network.transports import courier
+from dicomnode.node.admin.pull import parse_dates
+from dicomnode.settings.peers import Destination, Tls
 from tests.support.processes import Node, dicomnode, free_port, reports, toy_node, until
 from tests.support.servers import certificates, toml_table
 from tests.support.studies import changed, phantom, small_study
@@ -27,7 +27,7 @@ from tests.support.studies import changed, phantom, small_study
 
 def test_only_a_client_with_a_certificate_of_the_authority_gets_in_and_results_go_only_to_one(tmp_path):
     ours, theirs = certificates(tmp_path / "ours"), certificates(tmp_path / "theirs")
-    stranger = Door(tls=server_context(Tls(**theirs | {"ca": None}), ""))
+    stranger = AccessPolicy(tls=server_context(Tls(**theirs | {"ca": None}), ""))
     with Inbox("PACS", ("127.0.0.1", 0), stranger) as impostor:
         config = (
             f'[[destinations]]\nname = "pacs"\naddress = "PACS@127.0.0.1:{impostor.port}"\ntls = {toml_table(ours)}'

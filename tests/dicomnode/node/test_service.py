@@ -13,8 +13,8 @@ from pynetdicom.sop_class import Verification
 
 from dicomnode.errors import NodeError
 from dicomnode.network import sender
-from dicomnode.peers import Peer
-from dicomnode.round_trip import Inbox
+from dicomnode.network.round_trip import Inbox
+from dicomnode.settings.peers import Peer
 from tests.support import needs
 from tests.support.processes import dicomnode, free_port, reports, toy_node, until
 from tests.support.studies import phantom, small_study

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dicomnode.node.spool import SpoolWriter, recover
+from dicomnode.node.storage.spool import SpoolWriter, recover
 
 CONTENTS = [b"a" * 700, b"b" * 512, b"c" * 30]
 
@@ -57,7 +57,7 @@ def test_an_object_is_synced_before_append_returns_and_a_failure_leaves_no_trace
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("dicomnode.node.spool._sync_data", full_disk)
+        patch.setattr("dicomnode.node.storage.spool._sync_data", full_disk)
         with pytest.raises(OSError, match="No space"):
             writer.append(CONTENTS[1], 0)
     writer.append(CONTENTS[2], 0)

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from dicomnode.settings import DEFAULT_WEB_PORT
+from dicomnode.settings.web import DEFAULT_WEB_PORT
 from tests.support.processes import Service, dicomnode, toy_node, until
 from tests.support.studies import small_study
 

@@ -1,0 +1,1 @@
+"""Durable jobs that analyse studies and deliver results."""

@@ -1,0 +1,1 @@
+"""From objects on the network to whole studies."""

@@ -1,0 +1,1 @@
+"""What the node keeps: its index, its spool and its result folders."""

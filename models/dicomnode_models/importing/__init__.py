@@ -1,0 +1,1 @@
+"""Makes bundles from models that were trained elsewhere."""

@@ -1,0 +1,1 @@
+"""The parts of the gland, and measurements of shapes."""

@@ -1,0 +1,1 @@
+"""Applies a reader's work to an analysis."""

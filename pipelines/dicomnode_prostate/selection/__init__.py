@@ -1,0 +1,1 @@
+"""Chooses the series of a study, and reads them as an exam."""
