@@ -1,10 +1,14 @@
 """A DICOM node that runs ONNX pipelines on the studies it receives. For research, not diagnosis."""
 
+import os
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+# Without this, onnxruntime sends reports to Microsoft. It reads the variable once, when it loads.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def analyse(
