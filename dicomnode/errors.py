@@ -23,6 +23,10 @@ class UnusableImagesError(NodeError):
     """A study cannot be analysed. The message goes into reports and logs, so it holds no patient identity."""
 
 
+class DeviceFaultError(NodeError):
+    """The GPU failed. The process that saw it cannot use the GPU again, but a new process may."""
+
+
 def where_it_failed(error: BaseException) -> str:
     """The type and the place of an exception, without its text, which could quote a header."""
     frames = traceback.extract_tb(error.__traceback__)[-4:]

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
-from dicomnode.errors import NodeError, where_it_failed
+from dicomnode.errors import DeviceFaultError, NodeError, where_it_failed
 from dicomnode.settings.model import Settings
 from dicomnode.system.garbage import collect_seldom, keep_what_is_loaded
 from dicomnode.system.logs import configure_logging, logging_in_use
@@ -29,7 +29,9 @@ class AnalysisLostError(Exception):
     """The child crashed, hung, or could write no report."""
 
 
-class Analyst(Protocol):
+class ModelRunner(Protocol):
+    """Runs tasks where the models are loaded."""
+
     def call(
         self,
         task: Callable[Concatenate["Processor", Arguments], Returned],
@@ -37,6 +39,9 @@ class Analyst(Protocol):
         **named: Arguments.kwargs,
     ) -> Returned:
         """Runs a module-level function. A NodeError or OSError that it raises is raised here."""
+
+
+Analyst = ModelRunner
 
 
 class ModelProcess:
@@ -149,6 +154,8 @@ def _serve(settings: Settings, pipe: Connection, niceness: int, log_level: int, 
             task, arguments, named = pipe.recv()
             try:
                 reply = task(processor, *arguments, **named)
+            except DeviceFaultError as error:
+                reply = AnalysisLostError(str(error))
             except (NodeError, OSError) as error:
                 reply = error
             except Exception as error:  # noqa: BLE001 - its text could quote a header, so it must not reach the log
