@@ -4,12 +4,15 @@ BIN := $(VENV)/bin
 # The version that the shipped bundle was trained and exported with.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint bundle install install-dev
+.PHONY: demo test test-all lint bundle install install-dev
 
 demo: install
 	$(BIN)/dicomnode demo $(if $(STUDY),--study "$$STUDY")
 
 test: install-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-all: install-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install-dev
