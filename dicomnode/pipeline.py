@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from dicomnode.clinical import Clinical, ClinicalField, OfferedValue
 from dicomnode.errors import UsageError, describe_invalid
+from dicomnode.review import Cell, Comparison, Decision, Measured, Outcome, Outline, Review, ReviewItem, Viewer
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from pydicom import Dataset
 
     from dicomnode.choice import Choice
-    from dicomnode.clinical import Clinical, ReviewItem
-    from dicomnode.imaging.segments import Segment
+    from dicomnode.imaging.segments import Segment, Segmentation
     from dicomnode.imaging.study import Study
     from dicomnode.imaging.volume import Volume
     from dicomnode.inference import Compute
@@ -29,6 +30,8 @@ ENTRY_POINT_GROUP = "dicomnode.pipelines"
 
 
 class Status(StrEnum):
+    """What became of a study."""
+
     ANALYSED = "analysed"
     NOT_ANALYSED = "not_analysed"
     IGNORED = "ignored"
@@ -44,10 +47,13 @@ class BaseFindings(BaseModel):
     reason: str | None = None
 
     def as_json(self) -> str:
+        """The text of `findings.json`."""
         return self.model_dump_json(indent=2) + "\n"
 
 
 class NoSettings(BaseModel):
+    """The `[analysis]` table of a pipeline that has no settings."""
+
     model_config = ConfigDict(extra="forbid")
 
 
@@ -78,7 +84,7 @@ class Slices:
 
 
 class Analyser(ABC, Generic[F]):
-    """Loaded models."""
+    """A pipeline's models, loaded and ready to analyse studies."""
 
     runs_on = "a device that the pipeline does not name"
 
@@ -99,8 +105,11 @@ class Analyser(ABC, Generic[F]):
         """Spent in the networks so far, or 0 if the pipeline does not count."""
         return 0.0
 
-    def analyse_volumes(self, volumes: Mapping[str, "Volume"]) -> F:
-        """Of an exam in image files, by the names in `Pipeline.volume_names`."""
+    def analyse_volumes(self, volumes: Mapping[str, "Volume"], b_value: float | None = None) -> F:
+        """Analyses an exam in image files, by the names in `Pipeline.volume_names`.
+
+        `b_value` is that of its diffusion-weighted volume, in s/mm2, where a sidecar file or the user states it.
+        """
         raise UsageError("this pipeline reads DICOM only")
 
     def analyse_corrected(self, choice: "Choice", segments: Sequence["Segment"]) -> F:
@@ -109,6 +118,8 @@ class Analyser(ABC, Generic[F]):
 
 
 class Pipeline(ABC, Generic[F]):
+    """One task of the node. Only the abstract methods are needed; the others add features."""
+
     settings_type: ClassVar[type[BaseModel]] = NoSettings
     """Validates the `[analysis]` table of the configuration."""
     sop_classes: ClassVar[frozenset[str]]
@@ -119,6 +130,12 @@ class Pipeline(ABC, Generic[F]):
     """For exams in image files: how the file of each volume is named, as a pattern. The first marks an exam."""
     report_template: ClassVar[str] = "{{ lines | join('\\n') }}"
     table_columns: ClassVar[Mapping[str, tuple[str, ...]]] = {"studies": ()}
+    clinical_fields: ClassVar[tuple[ClinicalField, ...]] = ()
+    """What a person can state about the patient. `amend` gets the values."""
+    decision_columns: ClassVar[tuple[str, ...]] = ("place", "category", "probability")
+    """The keys of `ReviewItem.facts` that the table of decisions shows."""
+    takes_outlines: ClassVar[bool] = False
+    """Whether it has `review_from`."""
     findings_type: type[F]
 
     def __init__(self, settings: Any) -> None:
@@ -137,7 +154,8 @@ class Pipeline(ABC, Generic[F]):
         """One for each output. They get refusals too, and may have nothing to write."""
 
     @abstractmethod
-    def compare(self, baseline: F, current: F) -> list[Change]: ...
+    def compare(self, baseline: F, current: F) -> list[Change]:
+        """What `replay` counts as a change."""
 
     @abstractmethod
     def read_report(self, dataset: "Dataset") -> F | None:
@@ -148,44 +166,98 @@ class Pipeline(ABC, Generic[F]):
         """A few lines for a terminal. The first is the impression."""
 
     def refusal(self, choice: "Choice", status: Status, reason: str) -> F:
+        """The findings of a study that was not analysed."""
         return self.findings_type(status=status, reason=reason)
 
     def demo_study(self) -> list["Dataset"]:
+        """A study for `demo` and `doctor` to send."""
         raise UsageError("this pipeline has no study of its own; give one with --study")
 
-    def amend(self, findings: F, clinical: "Clinical") -> F:
-        """An analysis with clinical values and a reader's decisions applied. It runs no model."""
+    # The reader's report. An `analysis` is what the models left, and `findings` are an analysis after `amend`.
+    # These calls run no model, change nothing, and raise UsageError for a review that does not fit the analysis.
+
+    def amend(self, findings: F, clinical: Clinical) -> F:
+        """An analysis with clinical values and a reader's report applied."""
         return findings
 
-    def review_items(self, findings: F) -> list["ReviewItem"]:
+    def review_items(self, findings: F) -> list[ReviewItem]:
+        """What a reader accepts or rejects. A pipeline that has its own `measure` does not need it."""
         return []
+
+    def measure(self, analysis: F, clinical: Clinical) -> Measured[F]:
+        """All that the page shows of a draft. It is called after each stroke of the brush, so it must be quick."""
+        rejected = clinical.review.rejected if clinical.review else ()
+        unreviewed = self.amend(analysis, clinical.with_review(None))
+        items = [
+            replace(item, outcome=Outcome.REJECTED) if item.key in rejected else item
+            for item in self.review_items(unreviewed)
+        ]
+        findings = self.amend(analysis, clinical)
+        return Measured(findings, self.describe(findings)[0], tuple(items))
+
+    def decisions(self, analysis: F, clinical: Clinical) -> list[Decision]:
+        """The rows that a released report adds to the table of decisions."""
+        models = self.model_version(analysis)
+        return [Decision(item.key, item.outcome, models, item.facts) for item in self.measure(analysis, clinical).items]
+
+    def model_version(self, findings: F) -> str | None:
+        """The name of the models that made these findings."""
+        return None
+
+    def viewer(self, analysis: F) -> Viewer | None:
+        """The images that the page shows."""
+        return None
+
+    def outline_at(self, analysis: F, voxel: tuple[int, int, int], image: str | None = None) -> Outline:
+        """Outlines what lies at a voxel of `Viewer.grid`. `image` is the key of the image that was clicked."""
+        raise UsageError("this pipeline cannot outline a target")
+
+    def review_from(self, analysis: F, segmentation: "Segmentation") -> Review:
+        """The draft that outlines from another program stand for."""
+        raise UsageError("this pipeline takes no corrected outlines")
+
+    def diagram(self, findings: F) -> "Image | None":
+        """A small drawing of where the findings lie."""
+        return None
+
+    def offered_values(self, analysis: F) -> list[OfferedValue]:
+        """Clinical values that stand in the study's own text."""
+        return []
+
+    def compare_with_earlier(self, findings: F, earlier: F) -> Comparison:
+        """Sets an earlier study of the same patient beside this one."""
+        return Comparison(self.describe(earlier)[0])
 
     def save(self, findings: F) -> bytes:
         """All that `amend`, the encoders and the pictures need. Every later release must be able to restore it."""
         return findings.as_json().encode()
 
     def restore(self, content: bytes) -> F:
+        """Reads what `save` wrote."""
         return self.findings_type.model_validate_json(content)
 
     def summary(self, findings: F, revision: int) -> "Image | None":
+        """The result on one page."""
         return None
 
     def slices(self, findings: F) -> Slices | None:
         return None
 
     def masks(self, findings: F) -> Mapping[str, "Volume"]:
+        """The outlines that `run --masks` writes, by name."""
         return {}
 
     def report_values(self, findings: F) -> dict[str, Any]:
         """What a template of report text can use."""
         return findings.model_dump(mode="json") | {"lines": self.describe(findings)}
 
-    def table_rows(self, findings: F) -> Mapping[str, list[dict[str, Any]]]:
+    def table_rows(self, findings: F) -> Mapping[str, list[dict[str, Cell]]]:
         """A cohort's rows, by the names in `table_columns`. A study has one row in `studies`."""
         return {"studies": [{}]}
 
 
 def load_pipeline(name: str, settings: Mapping[str, Any]) -> Pipeline[Any]:
+    """The installed pipeline of this name, with the `[analysis]` table as its settings."""
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
         raise UsageError(f"pipeline: there is no '{name}'; installed are: {', '.join(sorted(installed.names))}")

@@ -15,6 +15,7 @@ from dicomnode.imaging.volume import Volume
 from dicomnode.outputs import Output
 from dicomnode.pipeline import Change, Encoder, Pipeline, Slices, Status
 from dicomnode_prostate import compare, saved, wording
+from dicomnode_prostate.clinical import PSA, TREATED
 from dicomnode_prostate.findings import Findings
 from dicomnode_prostate.outputs import tables
 from dicomnode_prostate.review import amend
@@ -54,6 +55,7 @@ class ProstatePipeline(Pipeline[Findings]):
     volume_names: ClassVar = {"t2": "t2w?", "adc": "adc", "high_b": "high[_-]?b|hbv|dwi"}
     report_template = files("dicomnode_prostate").joinpath("outputs/report.txt.jinja").read_text(encoding="utf-8")
     table_columns = tables.COLUMNS
+    clinical_fields = (PSA, TREATED)
 
     def choose(self, study: Study) -> Choice:
         return series.choose(study, self.settings)
@@ -101,6 +103,9 @@ class ProstatePipeline(Pipeline[Findings]):
 
     def review_items(self, findings: Findings) -> list[ReviewItem]:
         return amend.review_items(findings)
+
+    def model_version(self, findings: Findings) -> str | None:
+        return findings.models
 
     def save(self, findings: Findings) -> bytes:
         return saved.save(findings)
