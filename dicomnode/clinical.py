@@ -123,12 +123,11 @@ class Clinical(BaseModel):
 
 
 @dataclass(frozen=True)
-class OfferedValue:
+class Offer:
     """A clinical value that stands in the study's own text. It counts only once a person takes it."""
 
-    key: str
     value: float
-    phrase: str
+    quote: str
     """The words that it was read from."""
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from dicomnode.clinical import Clinical, ClinicalField, OfferedValue
+from dicomnode.clinical import Clinical, ClinicalField, Offer
 from dicomnode.errors import UsageError, describe_invalid
 from dicomnode.review import Cell, Comparison, Decision, Measured, Outcome, Outline, Review, ReviewItem, Viewer
 
@@ -93,6 +93,11 @@ class Analyser(ABC, Generic[F]):
     def fingerprint(self) -> str:
         """Changes with anything in the models that changes a result."""
 
+    @property
+    def model_version(self) -> str:
+        """Names the models in every object's equipment."""
+        return self.fingerprint[:12]
+
     @abstractmethod
     def analyse(self, choice: "Choice") -> F:
         """Gets insufficient choices too, and may report in part. Raises UnusableImagesError to refuse a study."""
@@ -105,11 +110,8 @@ class Analyser(ABC, Generic[F]):
         """Spent in the networks so far, or 0 if the pipeline does not count."""
         return 0.0
 
-    def analyse_volumes(self, volumes: Mapping[str, "Volume"], b_value: float | None = None) -> F:
-        """Analyses an exam in image files, by the names in `Pipeline.volume_names`.
-
-        `b_value` is that of its diffusion-weighted volume, in s/mm2, where a sidecar file or the user states it.
-        """
+    def analyse_volumes(self, volumes: Mapping[str, "Volume"]) -> F:
+        """Analyses an exam in image files, by the names in `Pipeline.volume_names`."""
         raise UsageError("this pipeline reads DICOM only")
 
     def analyse_corrected(self, choice: "Choice", segments: Sequence["Segment"]) -> F:
@@ -220,9 +222,9 @@ class Pipeline(ABC, Generic[F]):
         """A small drawing of where the findings lie."""
         return None
 
-    def offered_values(self, analysis: F) -> list[OfferedValue]:
-        """Clinical values that stand in the study's own text."""
-        return []
+    def offered_values(self, analysis: F) -> Mapping[str, Offer]:
+        """Clinical values that stand in the study's own text, by the keys of `clinical_fields`."""
+        return {}
 
     def compare_with_earlier(self, findings: F, earlier: F) -> Comparison:
         """Sets an earlier study of the same patient beside this one."""

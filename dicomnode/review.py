@@ -112,6 +112,17 @@ class Score:
     """It is asked only where there is an earlier study to compare with."""
 
 
+@dataclass(frozen=True)
+class Measurement:
+    """A value as the page shows it."""
+
+    label: str
+    text: str
+    """With its unit."""
+    marked: bool = False
+    """It should catch the reader's eye."""
+
+
 class Outcome(StrEnum):
     """What became of an item."""
 
@@ -133,8 +144,9 @@ class ReviewItem:
     """Its cells in the table of decisions, by the names in `Pipeline.decision_columns`."""
     title: str = ""
     """A few words that can stand in place of `text` where `measurements` are shown too."""
-    measurements: tuple[tuple[str, str], ...] = ()
-    """Each is a label, and a value with its unit."""
+    measurements: tuple[Measurement, ...] = ()
+    badge: str = ""
+    """Its verdict in a character or two, such as a category."""
     scores: tuple[Score, ...] = ()
     centre: tuple[int, int, int] | None = None
     """A voxel of `Viewer.grid` in its middle."""
@@ -178,8 +190,8 @@ class Measured(Generic[F]):
     layers: tuple[Layer, ...] = ()
     scores: tuple[Score, ...] = ()
     """Those of the whole study."""
-    measurements: tuple[tuple[str, str], ...] = ()
-    """Those of the whole study. Each is a label, and a value with its unit."""
+    measurements: tuple[Measurement, ...] = ()
+    """Those of the whole study."""
     warnings: tuple[str, ...] = ()
     """Sentences that the reader must not miss."""
     notes: tuple[str, ...] = ()
@@ -210,7 +222,11 @@ class Viewer:
     """The images of an analysis. They stay the same whatever the reader does."""
 
     images: tuple[ViewerImage, ...]
-    first_slice: int
+    first_voxel: tuple[int, int, int]
+    """A voxel of `grid`. The viewer opens on its slice, and its other views pass through it."""
+    centre_lps_mm: tuple[float, float, float]
+    field_mm: float
+    """The width that the viewer shows at first, around `centre_lps_mm`."""
     can_add: bool = False
     """Whether `Pipeline.outline_at` works on this analysis."""
 
