@@ -1,22 +1,19 @@
-"""What every request must pass: the Host header, a login where there are any, and proof that a form is our own."""
+"""What every request must pass: the Host header, a session, and proof that it comes from our own page."""
 
 import ipaddress
 import secrets
-import threading
-import time
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from argon2 import PasswordHasher
-from argon2.exceptions import InvalidHashError, VerificationError
-from fastapi import Depends, HTTPException, Request
-from pydantic import SecretStr
+from fastapi import Depends, HTTPException, Request, Response
 
 from dicomnode.settings.web import Web
+from dicomnode.web.sessions import Sessions, Visitor
 
 MAX_FORM_BYTES = 1 << 15
-_MAX_FAILURES, _FAILURES_COUNT_FOR_S = 5, 60
+MAX_JSON_BYTES = 4 << 20
+TOKEN_HEADER = "X-Page-Token"
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -26,62 +23,93 @@ HEADERS = {
 }
 
 
-class LoginNeededError(Exception):
-    pass
+class SignInNeededError(Exception):
+    """The request has no open session."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Ties sessions to the cookies of requests."""
+
+    sessions: Sessions
+    over_tls: bool
+
+    def cookie_name(self, purpose: str) -> str:
+        """Browsers share cookies between ports, so each node names its own."""
+        return f"dicomnode-{purpose}-{self.sessions.sign('cookie name', '')[:8]}"
+
+    def cookie(self, request: Request, purpose: str = "session") -> str:
+        return request.cookies.get(self.cookie_name(purpose), "")
+
+    def set_cookie(self, response: Response, value: str, lifetime_s: int | None, purpose: str = "session") -> None:
+        name = self.cookie_name(purpose)
+        response.set_cookie(name, value, max_age=lifetime_s, secure=self.over_tls, httponly=True, samesite="lax")
+
+    def visitor(self, request: Request) -> Visitor | None:
+        return self.sessions.visitor(self.cookie(request))
+
+    def token(self, cookie: str) -> str:
+        """What a form or a script sends to show that it was served to this browser."""
+        return self.sessions.sign("form", cookie)
+
+
+def gate_of(request: Request) -> Gate:
+    gate: Gate = request.app.state.gate
+    return gate
 
 
 def is_our_host(header: str, web: Web) -> bool:
     """Another site can point its own name at this machine, but it cannot pass itself off as a bare address."""
+    if "@" in header:
+        return False
     try:
         host = urlsplit(f"//{header}").hostname or ""
-        return "@" not in header and (host in ("localhost", *web.hosts) or bool(ipaddress.ip_address(host)))
+        if host not in ("localhost", *web.hosts):
+            ipaddress.ip_address(host)
     except ValueError:
         return False
+    return True
 
 
-def form_token(request: Request) -> str:
-    return str(request.session.setdefault("token", secrets.token_urlsafe(24)))
+async def signed_in(request: Request) -> Visitor:
+    visitor = gate_of(request).visitor(request)
+    if visitor is None:
+        raise SignInNeededError
+    return visitor
 
 
-async def own_form(request: Request) -> dict[str, str]:
-    origin, length = request.headers.get("origin"), request.headers.get("content-length", "")
-    if origin is not None and origin.partition("://")[2] != request.headers["host"]:
-        raise HTTPException(403, "This request came from another site.")
-    if not length.isdecimal() or int(length) > MAX_FORM_BYTES or "transfer-encoding" in request.headers:
-        raise HTTPException(413, f"A form has at most {MAX_FORM_BYTES >> 10} kB.")
-    form = {name: value for name, value in (await request.form(max_files=0)).items() if isinstance(value, str)}
-    if not secrets.compare_digest(form.get("token", "").encode(), form_token(request).encode()):
-        raise HTTPException(403, "This form is out of date, or from another site. Reload the page and try again.")
+SignedIn = Annotated[Visitor, Depends(signed_in)]
+
+
+async def _own_form(request: Request) -> dict[str, str]:
+    _check_origin_and_size(request, MAX_FORM_BYTES)
+    fields = await request.form(max_files=0)
+    form = {name: value for name, value in fields.items() if isinstance(value, str)}
+    _check_token(request, form.get("token", ""))
     return form
 
 
-Form = Annotated[dict[str, str], Depends(own_form)]
+async def _own_json(request: Request) -> bytes:
+    _check_origin_and_size(request, MAX_JSON_BYTES)
+    _check_token(request, request.headers.get(TOKEN_HEADER, ""))
+    return await request.body()
 
 
-class Logins:
-    def __init__(self, users: Mapping[str, SecretStr]) -> None:
-        self._users = users
-        self._failures: list[tuple[float, str]] = []
-        # Each check takes 64 MB, so there is one at a time.
-        self._lock = threading.Lock()
+Form = Annotated[dict[str, str], Depends(_own_form)]
+JsonBody = Annotated[bytes, Depends(_own_json)]
 
-    def user(self, request: Request) -> str | None:
-        """None where the page has no logins."""
-        if self._users and request.session.get("user") not in self._users:
-            raise LoginNeededError
-        return request.session.get("user")
 
-    def check(self, name: str, password: str, address: str) -> bool:
-        with self._lock:
-            now = time.monotonic()
-            self._failures = [(at, origin) for at, origin in self._failures if now - at < _FAILURES_COUNT_FOR_S]
-            if sum(origin == address for _, origin in self._failures) >= _MAX_FAILURES:
-                raise HTTPException(429, "Too many failed logins. Wait a minute.")
-            # An unknown name takes as long as a wrong password.
-            hashed = self._users.get(name) or next(iter(self._users.values()))
-            try:
-                passed = PasswordHasher().verify(hashed.get_secret_value(), password) and name in self._users
-            except (VerificationError, InvalidHashError):
-                passed = False
-            self._failures += [] if passed else [(now, address)]
-            return passed
+def _check_origin_and_size(request: Request, max_bytes: int) -> None:
+    origin = request.headers.get("origin")
+    if origin is not None and origin.partition("://")[2] != request.headers["host"]:
+        raise HTTPException(403, "This request came from another site.")
+    length = request.headers.get("content-length", "")
+    if not length.isdecimal() or int(length) > max_bytes or "transfer-encoding" in request.headers:
+        raise HTTPException(413, f"This request may have at most {max_bytes >> 10} kB.")
+
+
+def _check_token(request: Request, token: str) -> None:
+    gate = gate_of(request)
+    cookie = gate.cookie(request)
+    if not cookie or not secrets.compare_digest(token.encode(errors="replace"), gate.token(cookie).encode()):
+        raise HTTPException(403, "This page is out of date, or from another site. Reload it and try again.")

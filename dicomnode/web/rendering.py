@@ -1,13 +1,12 @@
 """Pages from templates. Everything that goes into one is escaped."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader
 
-from dicomnode.web.guards import form_token
+from dicomnode.web.guards import gate_of
 
 
 def _local_time(moment: float | str | None) -> str:
@@ -18,22 +17,41 @@ def _local_time(moment: float | str | None) -> str:
 
 
 def _duration(seconds: float | None) -> str:
-    return "" if seconds is None else f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+    if seconds is None:
+        return ""
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def _date(dicom_date: str) -> str:
+    if len(dicom_date) != 8:
+        return dicom_date
+    return f"{dicom_date[:4]}-{dicom_date[4:6]}-{dicom_date[6:]}"
+
+
+def _person(dicom_name: str) -> str:
+    return ", ".join(part for part in dicom_name.split("^") if part)
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")
 
 
 _TEMPLATES = Environment(loader=PackageLoader("dicomnode.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
-_TEMPLATES.filters |= {
-    "time": _local_time,
-    "duration": _duration,
-    "words": lambda name: name.replace("_", " "),
-    "person": lambda name: ", ".join(filter(None, name.split("^"))),
-}
+_TEMPLATES.filters |= {"time": _local_time, "duration": _duration, "date": _date, "words": _words, "person": _person}
 
 
-def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    shared = {
-        "token": form_token(request),
-        "user": request.session.get("user"),
-        "notice": request.session.pop("notice", None),
-    }
-    return HTMLResponse(_TEMPLATES.get_template(template).render(shared | values), status)
+def fragment(request: Request, template: str, **values: object) -> str:
+    """A part of a page, for a visitor who is signed in."""
+    gate = gate_of(request)
+    shared = {"token": gate.token(gate.cookie(request)), "visitor": gate.visitor(request)}
+    return _TEMPLATES.get_template(template).render(shared | values)
+
+
+def page(request: Request, template: str, status: int = 200, **values: object) -> HTMLResponse:
+    """A whole page. A browser without a cookie gets one, to which the page's forms are tied."""
+    gate = gate_of(request)
+    cookie = gate.cookie(request) or gate.sessions.new_cookie()
+    response = HTMLResponse(fragment(request, template, **values, token=gate.token(cookie)), status)
+    if not gate.cookie(request):
+        gate.set_cookie(response, cookie, lifetime_s=None)
+    return response

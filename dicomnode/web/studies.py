@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import sqlalchemy as sa
-from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
@@ -18,7 +18,7 @@ from dicomnode.node.admin.status import Shown
 from dicomnode.node.context import NodeContext
 from dicomnode.node.storage.tables import studies
 from dicomnode.system.tables import ENCODING
-from dicomnode.web.guards import Form, Logins
+from dicomnode.web.guards import Form, SignedIn
 from dicomnode.web.rendering import page
 from dicomnode.web.study_page import StudyPages
 
@@ -30,8 +30,8 @@ _PAGE_SIZE = 50
 Id = Annotated[int, Path(ge=0, lt=2**31)]
 
 
-def study_routes(node: NodeContext, logins: Logins) -> APIRouter:
-    router, pages = APIRouter(dependencies=[Depends(logins.user)]), StudyPages(node)
+def study_routes(node: NodeContext) -> APIRouter:
+    router, pages = APIRouter(), StudyPages(node)
 
     def listing(request: Request, select: Callable[[sa.Connection], Any], **values: Any) -> Response:
         with node.engine.connect() as connection:
@@ -75,13 +75,13 @@ def study_routes(node: NodeContext, logins: Logins) -> APIRouter:
 
     @router.get("/studies/{study_id}")
     def one_study(request: Request, study_id: Id) -> Response:
-        return page(request, "study.html", **pages.values(study_id), reviewer=request.session.get("reviewer", ""))
+        return page(request, "study.html", **pages.values(study_id))
 
     @router.post("/studies/{study_id}/{action}")
-    def act(request: Request, study_id: Id, action: str, form: Form) -> Response:
-        values, user = pages.values(study_id), logins.user(request)
+    def act(request: Request, study_id: Id, action: str, visitor: SignedIn, form: Form) -> Response:
+        values, user = pages.values(study_id), visitor.login
         name = user or " ".join(form.get("reviewer", "").split())[:64]
-        actions = Actions(node, study_id, name or request.session.get("reviewer") or "web page")
+        actions = Actions(node, study_id, name or "web page")
         steps: dict[str, Callable[[], str]] = {
             "resend": actions.resend,
             "rerun": actions.rerun,
@@ -94,13 +94,11 @@ def study_routes(node: NodeContext, logins: Logins) -> APIRouter:
         if action not in steps:
             raise HTTPException(404)
         try:
-            request.session["notice"] = steps[action]()
+            steps[action]()
         except NodeError as error:
             return page(
                 request, "study.html", 409, **values | {"refresh": False}, refusal=str(error), typed=form, reviewer=name
             )
-        if name and not user:
-            request.session["reviewer"] = name
         return RedirectResponse(f"/studies/{study_id}", 303)
 
     @router.get("/results/{result_id}/summary.png")

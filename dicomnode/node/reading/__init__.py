@@ -1,0 +1,1 @@
+"""What the web page reads and writes: the worklist, drafts, and a patient's earlier studies."""
