@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from dicomnode.errors import NodeError
+from dicomnode.system.table_input import Row, read_table
 from dicomnode_models.data.grades import NOT_GIVEN, parse_grade
 from dicomnode_models.data.labelled import Target
-from dicomnode_models.data.tables import Row, read_table
 from dicomnode_prostate.anatomy.sextants import Sextant
 
 # From the surest to the least sure.

@@ -13,6 +13,7 @@ from dicomnode.imaging.grid import Grid
 from dicomnode.imaging.image_files import read_image, read_volume
 from dicomnode.imaging.study import Study
 from dicomnode.imaging.volume import Volume
+from dicomnode.system.table_input import Row, read_table
 from dicomnode_models.data.grades import highest_listed
 from dicomnode_models.data.labelled import (
     Drawn,
@@ -23,7 +24,6 @@ from dicomnode_models.data.labelled import (
     outlined_targets,
     read_labels,
 )
-from dicomnode_models.data.tables import Row, read_table
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
 from dicomnode_prostate.selection.exam import Diffusion, diffusion_of_files, read_diffusion, read_t2
 from dicomnode_prostate.selection.series import choose

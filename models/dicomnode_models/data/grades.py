@@ -2,7 +2,7 @@
 
 import re
 
-from dicomnode_models.data.tables import Row
+from dicomnode.system.table_input import Row
 
 NOT_GIVEN = {"", "-", "n/a", "na", "n.a", "nan", "null", "not done", "not sampled", "not biopsied", "unknown"}
 _BENIGN = re.compile(

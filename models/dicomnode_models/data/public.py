@@ -12,10 +12,10 @@ import numpy as np
 from dicomnode.errors import NodeError
 from dicomnode.imaging.image_files import read_volume
 from dicomnode.imaging.volume import Volume
+from dicomnode.system.table_input import Row, read_table
 from dicomnode_models.data.exams import read_diffusion_files, significant_grade
 from dicomnode_models.data.grades import highest_listed
 from dicomnode_models.data.labelled import Drawn, ExamRecord, LabelledExam, as_gland, outlined_targets, read_labels
-from dicomnode_models.data.tables import Row, read_table
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
 
 _PICAI_LESIONS = ("csPCa_lesion_delineations/human_expert/resampled", "csPCa_lesion_delineations/human_expert/Pooch25")
