@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dicomnode import __version__
-from dicomnode.cli import demo, doctor, inspect, operate, pull, replay, run, serve, status
+from dicomnode.cli import demo, doctor, inspect, logins, operate, pull, replay, run, serve, status
 from dicomnode.cli.options import Exit
 from dicomnode.errors import NodeError, UsageError
 from dicomnode.system.console import say, warn
@@ -25,8 +25,9 @@ app = typer.Typer(
 )
 _ON_STUDIES = (serve.serve, run.run, inspect.inspect, demo.demo, replay.replay)
 _ON_A_NODE = (status.status, operate.retry, operate.withdraw, operate.confirm, operate.audit, pull.pull, serve.worker)
-for command in (*_ON_STUDIES, *_ON_A_NODE, doctor.doctor, doctor.password):
+for command in (*_ON_STUDIES, *_ON_A_NODE, doctor.doctor, logins.password):
     app.command()(command)
+app.command("open")(logins.open_page)
 for plugin in entry_points(group="dicomnode.commands"):
     app.command(plugin.name)(plugin.load())
 
