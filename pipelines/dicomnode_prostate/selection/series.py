@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cached_property
 
-from dicomnode.choice import Choice, Rating, Verdict
+from dicomnode.choice import Cause, Choice, Rating, Verdict
 from dicomnode.imaging.stack import REPEATED, Stack
 from dicomnode.imaging.study import Series, Study, order
 from dicomnode_prostate.findings import SeriesUsed
@@ -42,9 +42,11 @@ def choose(study: Study, settings: AnalysisSettings = _DEFAULTS) -> Choice:
     notes = technique_notes(inputs)
     if study_text.has_endorectal_coil(study, settings.endorectal_patterns):
         notes.append("An endorectal coil seems to have been used. The lesion models have never seen one.")
+    cause = None
     if treatment := study_text.treatment(study, settings.treated_patterns):
         missing = [study_text.TREATED_REASON.format(treatment)]
-    return Choice(rating, "; ".join(missing) or None, verdicts, inputs, tuple(notes))
+        cause = Cause.ORGAN_REMOVED if treatment == study_text.NO_GLAND else Cause.UNSUITABLE
+    return Choice(rating, "; ".join(missing) or None, verdicts, inputs, tuple(notes), cause)
 
 
 def series_used(choice: Choice) -> SeriesUsed:
