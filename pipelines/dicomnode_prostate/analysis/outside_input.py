@@ -1,0 +1,239 @@
+"""What an imported model is fed: the steps of its plan, applied to the study's images."""
+
+from dataclasses import dataclass, replace
+
+import cc3d
+import numpy as np
+import SimpleITK as sitk
+
+from dicomnode.errors import UnusableImagesError
+from dicomnode.imaging.grid import Box, Floats, Grid, Mask, bounding_box
+from dicomnode.imaging.limits import MAX_VOXELS
+from dicomnode.imaging.volume import Volume
+from dicomnode_prostate.analysis.outside_resampling import along_axes, along_axis, interpolation_matrix
+from dicomnode_prostate.outside_plan import (
+    Channel,
+    Crop,
+    IntensityStep,
+    OutsidePlan,
+    Rescale,
+    Resize,
+    Respace,
+    Stretch,
+    ZScore,
+)
+from dicomnode_prostate.selection.exam import Diffusion
+
+# For each direction, the axis of an upright grid that follows it, and whether that axis runs the other way.
+_UPRIGHT_AXES = {"S": (0, False), "I": (0, True), "P": (1, False), "A": (1, True), "L": (2, False), "R": (2, True)}
+_INTERPOLATORS = {1: sitk.sitkLinear, 3: sitk.sitkBSpline}
+_NNUNET_ANISOTROPY = 3
+_MONAI_SAME_SPACING_MM = 1e-3
+_LEAST_SPREAD = 1e-8
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    """The images as a model takes them, and where they lie on the T2."""
+
+    images: Floats
+    """Shape (channels, *three axes)."""
+    foreground: Mask | None
+    """None where everything is foreground."""
+    source: Grid
+    """The T2's own voxels, in the model's order of axes."""
+    first: Floats
+    """The index on `source` of the first voxel."""
+    scale: Floats
+    """The size of a voxel, in voxels of `source`."""
+    seen: Mask
+    """The voxels of `source` that no crop left out."""
+    slice_axis: int | None = None
+    """The axis that was resampled apart from the others."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Without the channels."""
+        return self.images.shape[1:]
+
+    @property
+    def spacing_mm(self) -> Floats:
+        """Of `images`."""
+        return self.source.spacing_mm * self.scale
+
+
+def prepare_input(plan: OutsidePlan, t2: Volume, diffusion: Diffusion | None) -> ModelInput:
+    """Puts each channel on the T2's voxels, and applies the plan's steps."""
+    source = oriented(t2.grid, plan.axes)
+    t2 = t2.resampled_labels(source)  # The voxels only change places.
+    images = np.stack([_channel(channel, t2, diffusion, plan.diffusion_order) for channel in plan.channels])
+    prepared = ModelInput(images, None, source, np.zeros(3), np.ones(3), np.ones(source.shape, bool))
+    for step in plan.steps:
+        if isinstance(step, Crop):
+            prepared = _crop(prepared, step)
+        elif isinstance(step, Resize):
+            prepared = _resize(prepared, step)
+        elif isinstance(step, Respace):
+            prepared = _respace(prepared, step)
+        else:
+            channels = list(step.channels)
+            prepared.images[channels] = _normalise(prepared.images[channels], prepared.foreground, step)
+    return prepared
+
+
+def oriented(grid: Grid, directions: str) -> Grid:
+    """The same voxels, ordered so that the array axes run towards the three directions."""
+    upright = grid.upright()
+    order = [_UPRIGHT_AXES[direction][0] for direction in directions]
+    backwards = np.array([_UPRIGHT_AXES[direction][1] for direction in directions])
+    steps = upright.steps_lps_mm[order]
+    first, second, third = (upright.shape[axis] for axis in order)
+    shape = (first, second, third)
+    origin = upright.origin_lps_mm + (backwards * (np.array(shape) - 1)) @ steps
+    return Grid(shape, origin, np.where(backwards[:, None], -steps, steps))
+
+
+def _channel(channel: Channel, t2: Volume, diffusion: Diffusion | None, order: int) -> Floats:
+    if channel is Channel.T2:
+        return t2.voxels.astype(np.float32)
+    if diffusion is None:
+        raise UnusableImagesError("the imported model needs diffusion images")
+    volume = diffusion.adc if channel is Channel.ADC else diffusion.weighted
+    image = sitk.Resample(volume.to_sitk(), t2.to_sitk(), sitk.Transform(), _INTERPOLATORS[order], 0, sitk.sitkFloat32)
+    return np.asarray(sitk.GetArrayFromImage(image))
+
+
+def _crop(prepared: ModelInput, step: Crop) -> ModelInput:
+    marked = prepared.images > 0 if step.foreground == "positive" else prepared.images != 0
+    foreground = np.asarray(marked.any(axis=0))
+    if foreground.all() or not foreground.any():
+        return prepared
+    box = bounding_box(foreground)
+    starts = np.array([axis.start for axis in box])
+    stops = np.array([axis.stop for axis in box])
+    return replace(
+        prepared,
+        images=np.ascontiguousarray(prepared.images[(slice(None), *box)]),
+        foreground=_without_holes(foreground[box]),
+        first=prepared.first + starts * prepared.scale,
+        seen=prepared.seen & _covered(prepared, starts, stops),
+    )
+
+
+def _covered(prepared: ModelInput, starts: Floats, stops: Floats) -> Mask:
+    """The voxels of the source whose centres lie in a box of the prepared images."""
+    low = np.maximum(np.ceil(prepared.first + (starts - 0.5) * prepared.scale), 0)
+    high = np.ceil(prepared.first + (stops - 0.5) * prepared.scale)
+    box: Box = tuple(slice(int(start), int(stop)) for start, stop in zip(low, high, strict=True))
+    covered = np.zeros(prepared.source.shape, bool)
+    covered[box] = True
+    return covered
+
+
+def _without_holes(mask: Mask) -> Mask:
+    background = cc3d.connected_components(np.pad(~mask, 1, constant_values=True), connectivity=6)
+    return np.asarray(background[1:-1, 1:-1, 1:-1] != background[0, 0, 0])
+
+
+def _target_spacing_mm(prepared: ModelInput, step: Resize | Respace) -> Floats:
+    wanted_mm = np.array([wanted or kept for wanted, kept in zip(step.spacing_mm, prepared.spacing_mm, strict=True)])
+    if np.prod(prepared.shape * prepared.spacing_mm / wanted_mm) > MAX_VOXELS:
+        raise UnusableImagesError(f"at the imported model's spacing, the T2 would have over {MAX_VOXELS:,} voxels")
+    return wanted_mm
+
+
+def _resize(prepared: ModelInput, step: Resize) -> ModelInput:
+    target_mm = _target_spacing_mm(prepared, step)
+    shape = np.maximum(np.round(prepared.spacing_mm / target_mm * prepared.shape), 1).astype(int)
+    scale = prepared.shape / shape
+    positions = [(np.arange(size) + 0.5) * factor - 0.5 for size, factor in zip(shape, scale, strict=True)]
+    slice_axis = _slice_axis(prepared.spacing_mm, target_mm, step.separate_slices)
+
+    def resized(images: Floats, order: int, order_across_slices: int) -> Floats:
+        changing = [axis for axis in range(3) if shape[axis] != prepared.shape[axis]]
+        # A spline overshoots, so nnU-Net clips each slice, or else each volume, to the range that it had.
+        together = tuple(axis + 1 for axis in range(3) if axis != slice_axis)
+        lowest = images.min(axis=together, keepdims=True)
+        highest = images.max(axis=together, keepdims=True)
+        for axis in changing:
+            if axis != slice_axis:
+                images = along_axis(images, interpolation_matrix(positions[axis], prepared.shape[axis], order), axis)
+        images = np.clip(images, lowest, highest)
+        if slice_axis is not None and slice_axis in changing:
+            matrix = interpolation_matrix(positions[slice_axis], prepared.shape[slice_axis], order_across_slices)
+            images = along_axis(images, matrix, slice_axis)
+        return images
+
+    foreground = None
+    if prepared.foreground is not None:
+        foreground = resized(prepared.foreground[None].astype(np.float32), 1, 0)[0] >= 0.5
+    return replace(
+        prepared,
+        images=resized(prepared.images, step.order, step.order_across_slices),
+        foreground=foreground,
+        first=prepared.first + (scale - 1) / 2 * prepared.scale,
+        scale=prepared.scale * scale,
+        slice_axis=slice_axis,
+    )
+
+
+def _slice_axis(spacing_mm: Floats, target_mm: Floats, separate: bool | None) -> int | None:
+    """The one axis that is much coarser than the others, before resampling or else after it."""
+    if separate is False:
+        return None
+    for spacing in (spacing_mm, target_mm):
+        # Headers carry noise, which must not decide between equal spacings.
+        rounded = np.round(spacing, 5)
+        if separate or rounded.max() / rounded.min() > _NNUNET_ANISOTROPY:
+            coarsest = np.flatnonzero(rounded == rounded.max())
+            return int(coarsest[0]) if len(coarsest) == 1 else None
+    return None
+
+
+def _respace(prepared: ModelInput, step: Respace) -> ModelInput:
+    target_mm = _target_spacing_mm(prepared, step)
+    unchanged = np.abs(target_mm - prepared.spacing_mm) <= _MONAI_SAME_SPACING_MM
+    scale = np.where(unchanged, 1, target_mm / prepared.spacing_mm)
+    last = np.array(prepared.shape) - 1
+    shape = np.round(last / scale + 1).astype(int)
+    first = np.where(step.from_end, last - (shape - 1) * scale, 0)
+    matrices = [
+        interpolation_matrix(first[axis] + np.arange(shape[axis]) * scale[axis], prepared.shape[axis], step.order)
+        for axis in range(3)
+    ]
+    return replace(
+        prepared,
+        images=along_axes(prepared.images, matrices),
+        foreground=None,
+        first=prepared.first + first * prepared.scale,
+        scale=prepared.scale * scale,
+    )
+
+
+def _normalise(images: Floats, foreground: Mask | None, step: IntensityStep) -> Floats:
+    match step:
+        case ZScore(voxels="nonzero"):
+            return _z_score(images, images != 0)
+        case ZScore(voxels="foreground") if foreground is not None:
+            return _z_score(images, np.broadcast_to(foreground, images.shape))
+        case ZScore():
+            return np.asarray((images - images.mean()) / max(float(images.std()), _LEAST_SPREAD))
+        case Rescale():
+            rescaled = (np.clip(images, step.lowest, step.highest) - step.subtract) / step.divide
+            return rescaled * foreground if step.foreground_only and foreground is not None else rescaled
+        case Stretch():
+            return _stretch(images, step)
+
+
+def _z_score(images: Floats, counted: Mask) -> Floats:
+    if not counted.any():
+        return images
+    values = images[counted]
+    return np.where(counted, (images - values.mean()) / max(float(values.std()), _LEAST_SPREAD), 0)
+
+
+def _stretch(images: Floats, step: Stretch) -> Floats:
+    low, high = (float(value) for value in np.percentile(images, step.percentiles))
+    start, end = step.to
+    stretched = (images - low) * ((end - start) / max(high - low, _LEAST_SPREAD)) + start
+    return np.clip(stretched, start, end) if step.clip else stretched
