@@ -5,6 +5,7 @@ from itertools import combinations, product
 
 import numpy as np
 
+from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Box, Floats
 from dicomnode.inference import Ensemble
 from dicomnode_prostate.analysis.outside_input import ModelInput
@@ -12,6 +13,7 @@ from dicomnode_prostate.analysis.outside_resampling import along_axes, interpola
 from dicomnode_prostate.outside_plan import OutsidePlan, Patches, Readout
 
 _MONAI_LEAST_WEIGHT = 1e-3
+_ROUNDING = 1e-3
 
 
 class Prediction:
@@ -47,6 +49,11 @@ class Prediction:
             matrices.append(matrix[:, used[0] : used[-1] + 1])
             needed.append(slice(used[0] + self._padding[axis], used[-1] + 1 + self._padding[axis]))
         scores = self._scores(tuple(needed))
+        # Such outputs would otherwise read as a gland without lesions.
+        if not np.isfinite(scores).all():
+            raise UnusableImagesError("the imported model gave values that are not numbers")
+        if readout.activation == "none" and (scores.min() < -_ROUNDING or scores.max() > 1 + _ROUNDING):
+            raise UnusableImagesError("the imported model is said to give probabilities, but gave other values")
         if readout.activate_first:
             probabilities = along_axes(_activate(scores, readout), matrices)
         else:
