@@ -30,7 +30,14 @@ class DeviceFaultError(NodeError):
 def where_it_failed(error: BaseException) -> str:
     """The type and the place of an exception, without its text, which could quote a header."""
     frames = traceback.extract_tb(error.__traceback__)[-4:]
-    return f"{type(error).__name__} at " + " > ".join(f"{Path(f.filename).name}:{f.lineno}" for f in frames)
+    places = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames]
+    return f"{type(error).__name__} at {' > '.join(places)}"
+
+
+def describe_file_error(error: OSError) -> str:
+    """The file, and the system's words for what went wrong."""
+    cause = error.strerror or str(error)
+    return f"{error.filename}: {cause}" if error.filename else cause
 
 
 def describe_invalid(error: "ValidationError") -> str:

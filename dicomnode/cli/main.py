@@ -3,14 +3,14 @@
 import logging
 import sys
 from importlib.metadata import entry_points
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from dicomnode import __version__
 from dicomnode.cli import demo, doctor, inspect, logins, operate, pull, replay, run, serve, status
 from dicomnode.cli.options import Exit
-from dicomnode.errors import NodeError, UsageError
+from dicomnode.errors import NodeError, UsageError, describe_file_error
 from dicomnode.system.console import say, warn
 from dicomnode.system.garbage import collect_seldom, keep_what_is_loaded
 from dicomnode.system.logs import configure_logging
@@ -45,15 +45,24 @@ def _start(
     configure_logging(logging.INFO, timestamps=False)
 
 
-def main() -> None:
-    collect_seldom()
+def run_command(arguments: list[str] | None = None) -> NoReturn:
+    """Run a command, and exit. A fault that the user can act on is shown as a message, with no traceback."""
     try:
-        app()
+        app(arguments, prog_name="dicomnode")
     except NodeError as error:
-        warn(f"Error: {error}")
+        warn(*f"Error: {error}".split("\n"))
         sys.exit(Exit.USAGE if isinstance(error, UsageError) else Exit.FAULT)
     except OSError as error:
-        warn(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
+        warn(f"Error: {describe_file_error(error)}")
         sys.exit(Exit.FAULT)
+    sys.exit()
+
+
+def main() -> None:
+    """The entry point of the `dicomnode` program."""
+    collect_seldom()
+    try:
+        run_command()
     finally:
-        keep_what_is_loaded()  # The exit would search it all.
+        # Python searches all objects for cycles when it exits, which takes a noticeable time.
+        keep_what_is_loaded()

@@ -8,12 +8,16 @@ import typer
 
 
 class Exit(IntEnum):
+    """The exit codes other than success."""
+
     FAULT = 1
     USAGE = 2
     NOT_ANALYSED = 3
 
 
 class DeviceName(StrEnum):
+    """The values of `--device`."""
+
     AUTO = "auto"
     CUDA = "cuda"
     CPU = "cpu"

@@ -1,4 +1,4 @@
-"""A warm child process that holds the models. It is killed when native code hangs, and replaced when it crashes."""
+"""A child process that holds the models. It is killed when it hangs, and replaced after a crash or a GPU fault."""
 
 import contextlib
 import logging
@@ -7,6 +7,8 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, Protocol, TypeVar, cast
@@ -14,7 +16,7 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec, Protocol, TypeVar, cas
 from dicomnode.errors import DeviceFaultError, NodeError, where_it_failed
 from dicomnode.settings.model import Settings
 from dicomnode.system.garbage import collect_seldom, keep_what_is_loaded
-from dicomnode.system.logs import configure_logging, logging_in_use
+from dicomnode.system.logs import LogSetup, configure_logging, logging_in_use
 
 if TYPE_CHECKING:
     from dicomnode.processing.processor import Processor
@@ -22,11 +24,19 @@ if TYPE_CHECKING:
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
+GPU_FAULTS_BEFORE_CPU = 2
+"""With `device = "auto"`, this many GPU faults in a row move the models to the CPU."""
+_NODE_NICENESS = 10
+
 log = logging.getLogger(__name__)
 
 
 class AnalysisLostError(Exception):
     """The child crashed, hung, or could write no report."""
+
+
+class GpuLostError(AnalysisLostError):
+    """The GPU failed during the analysis, so the child was stopped."""
 
 
 class ModelRunner(Protocol):
@@ -38,53 +48,68 @@ class ModelRunner(Protocol):
         *arguments: Arguments.args,
         **named: Arguments.kwargs,
     ) -> Returned:
-        """Runs a module-level function. A NodeError or OSError that it raises is raised here."""
+        """Run a module-level function. A NodeError or OSError that it raises is raised here."""
 
 
 Analyst = ModelRunner
 
 
+@dataclass
+class _Child:
+    process: BaseProcess
+    pipe: Connection
+    has_loaded: bool = False
+
+
 class ModelProcess:
+    """Keeps one child running, and sends it tasks, one at a time."""
+
     def __init__(self, settings: Settings, niceness: int = 0, quiet: bool = False) -> None:
-        level, timestamps = logging_in_use()
-        self._settings, self._setup = settings, (niceness, logging.WARNING if quiet else level, timestamps)
-        self._child: tuple[BaseProcess, Connection] | None = None
-        self._ready = self._closed = False
+        self._settings = settings
+        self._niceness = niceness
+        self._log_setup = logging_in_use()
+        if quiet:
+            self._log_setup = self._log_setup._replace(level=logging.WARNING)
+        self._child: _Child | None = None
+        self._closed = False
+        self._gpu_faults_in_a_row = 0
 
     @classmethod
     @contextlib.contextmanager
     def for_node(cls, settings: Settings) -> Iterator["ModelProcess"]:
-        """Started, at a low priority, so that analysis yields to intake."""
-        with contextlib.closing(cls(settings, niceness=10)) as child:
-            child.start()
-            yield child
+        """A started process at a low priority, so that analysis yields to intake."""
+        with contextlib.closing(cls(settings, niceness=_NODE_NICENESS)) as model_process:
+            model_process.start()
+            yield model_process
 
-    def start(self) -> None:
+    def start(self) -> _Child:
+        """Start a child, and return while it loads the models."""
         context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(self._settings, theirs, *self._setup), name="analyst")
+        parent_end, child_end = context.Pipe()
+        arguments = (self._settings, child_end, self._niceness, self._log_setup)
+        process = context.Process(target=_serve, args=arguments, name="models")
         process.start()
-        theirs.close()
-        self._child, self._ready = (process, ours), False
+        child_end.close()
+        self._child = _Child(process, parent_end)
+        return self._child
 
     def wait_until_ready(self) -> Connection:
-        """Raises NodeError where the models do not load."""
+        """Wait until a child has loaded the models. Raises NodeError where they do not load."""
         self._refuse_if_closed()
-        if self._child is None or (self._ready and not self._child[0].is_alive()):
+        child = self._child
+        if child is None or (child.has_loaded and not child.process.is_alive()):
             self._stop()
-            self.start()
-        assert self._child is not None
-        pipe = self._child[1]
-        if not self._ready:
+            child = self.start()
+        if not child.has_loaded:
             try:
-                fault = pipe.recv()
+                fault = child.pipe.recv()
             except (EOFError, OSError):
                 fault = NodeError("the analysis process ended while loading the models")
             if fault:
                 self._stop()
                 raise fault
-            self._ready = True
-        return pipe
+            child.has_loaded = True
+        return child.pipe
 
     def call(
         self,
@@ -92,14 +117,12 @@ class ModelProcess:
         *arguments: Arguments.args,
         **named: Arguments.kwargs,
     ) -> Returned:
-        pipe, timeout_s = self.wait_until_ready(), self._settings.analysis_timeout_s
-        reply: object
-        try:
-            pipe.send((task, arguments, named))
-            timed_out = not pipe.poll(timeout_s)
-            reply = AnalysisLostError(f"the analysis took longer than {timeout_s:g} s") if timed_out else pipe.recv()
-        except (EOFError, OSError):
-            reply = AnalysisLostError("the analysis crashed")
+        """Run a module-level function in the child. Raises AnalysisLostError after it has stopped a failed child."""
+        reply = self._exchange((task, arguments, named))
+        if isinstance(reply, GpuLostError):
+            self._count_gpu_fault()
+        else:
+            self._gpu_faults_in_a_row = 0
         if isinstance(reply, AnalysisLostError):
             self._stop()
             self._refuse_if_closed()
@@ -108,19 +131,75 @@ class ModelProcess:
         return cast(Returned, reply)
 
     def close(self) -> None:
-        """For good. An analysis that this cuts off does not count against its study."""
+        """Stop for good. An analysis that this cuts off does not count against its study."""
         self._closed = True
         self._stop()
+
+    def _exchange(self, message: object) -> object:
+        pipe = self.wait_until_ready()
+        timeout_s = self._settings.analysis_timeout_s
+        try:
+            pipe.send(message)
+            if not pipe.poll(timeout_s):
+                return AnalysisLostError(f"the analysis took longer than {timeout_s:g} s")
+            return pipe.recv()
+        except (EOFError, OSError):
+            return AnalysisLostError("the analysis crashed")
+
+    def _count_gpu_fault(self) -> None:
+        self._gpu_faults_in_a_row += 1
+        if self._gpu_faults_in_a_row >= GPU_FAULTS_BEFORE_CPU and self._settings.device == "auto":
+            log.warning("The GPU failed again in a new process, so the networks run on the CPU until a restart")
+            self._settings = self._settings.model_copy(update={"device": "cpu"})
 
     def _refuse_if_closed(self) -> None:
         if self._closed:
             raise NodeError("the node is stopping")
 
     def _stop(self) -> None:
-        child, self._child = self._child, None
+        child = self._child
+        self._child = None
         if child:
-            child[0].kill()
-            child[0].join()
+            child.process.kill()
+            child.process.join()
+
+
+def _serve(settings: Settings, pipe: Connection, niceness: int, log_setup: LogSetup) -> None:
+    """The child's whole life. Its first message is None, or the error with which the models did not load."""
+    # A signal to the whole process group is the parent's to act on.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    # This comes before any thread starts, because a thread keeps the priority that it started with.
+    os.nice(niceness)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    configure_logging(*log_setup)
+    collect_seldom()
+    from dicomnode.processing.processor import Processor
+
+    with contextlib.suppress(EOFError, OSError):
+        try:
+            processor = Processor(settings)
+            processor.warm_up()
+        except NodeError as error:
+            pipe.send(error)
+            return
+        keep_what_is_loaded()
+        pipe.send(None)
+        while True:
+            task, arguments, named = pipe.recv()
+            pipe.send(_outcome_of(partial(task, processor, *arguments, **named)))
+
+
+def _outcome_of(task: Callable[[], object]) -> object:
+    try:
+        return task()
+    except DeviceFaultError as error:
+        return GpuLostError(str(error))
+    except (NodeError, OSError) as error:
+        return error
+    except Exception as error:  # noqa: BLE001 - its text could quote a header, so it must not reach the log
+        log.error("%s", where_it_failed(error))
+        return AnalysisLostError(f"no report could be written ({type(error).__name__})")
 
 
 def _end_with_parent() -> None:
@@ -128,37 +207,3 @@ def _end_with_parent() -> None:
     assert parent is not None
     wait([parent.sentinel])
     os._exit(1)
-
-
-def _serve(settings: Settings, pipe: Connection, niceness: int, log_level: int, timestamps: bool) -> None:
-    # A signal to the whole process group is the parent's to act on.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    # Before any thread starts, as each has its own priority and inherits it.
-    os.nice(niceness)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    configure_logging(log_level, timestamps)
-    collect_seldom()
-    from dicomnode.processing.processor import Processor
-
-    with contextlib.suppress(EOFError, OSError):
-        try:
-            processor = Processor(settings)
-        except NodeError as error:
-            pipe.send(error)
-            return
-        processor.warm_up()
-        keep_what_is_loaded()
-        pipe.send(None)
-        while True:
-            task, arguments, named = pipe.recv()
-            try:
-                reply = task(processor, *arguments, **named)
-            except DeviceFaultError as error:
-                reply = AnalysisLostError(str(error))
-            except (NodeError, OSError) as error:
-                reply = error
-            except Exception as error:  # noqa: BLE001 - its text could quote a header, so it must not reach the log
-                log.error("%s", where_it_failed(error))
-                reply = AnalysisLostError(f"no report could be written ({type(error).__name__})")
-            pipe.send(reply)

@@ -4,10 +4,10 @@ import gc
 
 
 def collect_seldom() -> None:
-    """Headers and reports are thousands of small objects each, and by default every 700 set off a search."""
+    """Search for cycles less often than after every 700 new objects. One header or report has thousands."""
     gc.set_threshold(100_000, 2, 2)
 
 
 def keep_what_is_loaded() -> None:
-    """Libraries and their tables stay for good, and need not be searched again."""
+    """Leave all that exists now out of later searches. Libraries and their tables stay for good anyway."""
     gc.freeze()

@@ -2,18 +2,27 @@
 
 import logging
 import warnings
+from typing import NamedTuple
 
 # These quote header values in their messages and warnings.
 _QUOTING_LIBRARIES = ("pydicom", "pynetdicom", "highdicom")
 
 
-def logging_in_use() -> tuple[int, bool]:
-    """The arguments that give a child process the same logging."""
+class LogSetup(NamedTuple):
+    """The arguments of `configure_logging`."""
+
+    level: int
+    timestamps: bool
+
+
+def logging_in_use() -> LogSetup:
+    """What gives a child process the same logging as this one."""
     timestamps = any(handler.formatter and handler.formatter.usesTime() for handler in logging.getLogger().handlers)
-    return logging.getLogger("dicomnode").getEffectiveLevel(), timestamps
+    return LogSetup(logging.getLogger("dicomnode").getEffectiveLevel(), timestamps)
 
 
 def configure_logging(level: int, timestamps: bool = True) -> None:
+    """Log to standard error, and silence the libraries that quote headers."""
     layout = "%(asctime)s %(levelname)s %(message)s" if timestamps else "%(message)s"
     logging.basicConfig(level=logging.WARNING, format=layout, force=True)
     logging.getLogger("dicomnode").setLevel(level)
