@@ -1,20 +1,34 @@
-"""The one volume type: voxels that carry their geometry."""
+"""The one volume type: voxels that carry their geometry. SimpleITK loads only when it is needed."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import ArrayLike, NDArray
 
-from dicomnode.imaging.grid import Box, Grid
+from dicomnode.imaging import separable
+from dicomnode.imaging.grid import Box, Floats, Grid
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
 
 # Below this ratio of pixel sizes, linear interpolation alone loses too little to matter.
 _ALIASING_RATIO = 1.4
+# Two grids count as parallel if that moves no voxel by more than this share of its width.
+_PARALLEL_VOXELS = 2e-3
+
+
+class _ParallelAxes(NamedTuple):
+    """For each axis of a grid: the axis of a volume that runs the same way, and its voxels' places along that."""
+
+    source_axes: list[int]
+    positions: list[Floats]
 
 
 @dataclass(frozen=True, eq=False)
 class Volume:
+    """A three-dimensional image, and where it lies in the patient."""
+
     voxels: NDArray[Any]
     """Shape (slices, rows, columns)."""
     grid: Grid
@@ -24,12 +38,18 @@ class Volume:
             raise ValueError(f"voxels of shape {self.voxels.shape} do not fit a grid of shape {self.grid.shape}")
 
     @classmethod
-    def from_sitk(cls, image: sitk.Image) -> "Volume":
+    def from_sitk(cls, image: "sitk.Image") -> "Volume":
+        """The same voxels at the same places as a SimpleITK image."""
+        import SimpleITK as sitk
+
         voxels = sitk.GetArrayFromImage(image)
         steps = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T[::-1]
         return cls(voxels, Grid(voxels.shape, np.array(image.GetOrigin()), steps))
 
-    def to_sitk(self) -> sitk.Image:
+    def to_sitk(self) -> "sitk.Image":
+        """A SimpleITK image. A mask becomes zeros and ones."""
+        import SimpleITK as sitk
+
         image = sitk.GetImageFromArray(self.voxels.view(np.uint8) if self.voxels.dtype == bool else self.voxels)
         origin, spacing, direction = _sitk_geometry(self.grid)
         image.SetOrigin(origin)
@@ -38,32 +58,75 @@ class Volume:
         return image
 
     def with_voxels(self, voxels: NDArray[Any]) -> "Volume":
+        """Other values on the same grid."""
         return Volume(voxels, self.grid)
 
     def cropped(self, box: Box) -> "Volume":
+        """The part within a box, still at its place in the patient."""
         return Volume(self.voxels[box], self.grid.cropped(box))
 
     def smoothed(self, sigma_mm: ArrayLike) -> "Volume":
         """A Gaussian blur, with one width for each array axis."""
-        variance = np.broadcast_to(np.square(sigma_mm), 3)[::-1].astype(float).tolist()
-        image = self.with_voxels(self.voxels.astype(np.float32, copy=False)).to_sitk()
-        return self.with_voxels(sitk.GetArrayFromImage(sitk.DiscreteGaussian(image, variance, 64)))
+        sigmas = np.asarray(sigma_mm) / self.grid.spacing_mm
+        weights = [
+            separable.gaussian_weights(size, sigma) if sigma else None
+            for size, sigma in zip(self.grid.shape, sigmas, strict=True)
+        ]
+        return self.with_voxels(separable.apply_weights(self.voxels, weights))
 
     def resampled(self, grid: Grid, outside: float = 0.0) -> "Volume":
         """Intensities on another grid: linear, and blurred first where its pixels are much coarser."""
-        ratio = grid.spacing_mm / self.grid.spacing_mm
-        sigma_voxels = np.where(ratio > _ALIASING_RATIO, ratio / 3, 0)
-        source = self.cropped(self.grid.box_around(grid, 1 + 3 * sigma_voxels))
-        if sigma_voxels.any():
-            source = source.smoothed(sigma_voxels * self.grid.spacing_mm)
-        return Volume(_resample(source, grid, sitk.sitkLinear, outside, sitk.sitkFloat32), grid)
+        sigmas = self._blur_voxels(grid)
+        parallel = self._parallel_axes(grid)
+        if parallel is None:
+            source = self.cropped(self.grid.box_around(grid, 1 + 3 * sigmas))
+            source = source.smoothed(sigmas * self.grid.spacing_mm)
+            return Volume(_resample_oblique(source, grid, outside, is_labels=False), grid)
+
+        voxels = self.voxels.transpose(parallel.source_axes)
+        box = tuple(map(separable.within, voxels.shape, parallel.positions))
+        result = np.full(grid.shape, outside, np.float32)
+        if result[box].size:
+            inside = (positions[part] for positions, part in zip(parallel.positions, box, strict=True))
+            weights = list(map(separable.linear_weights, voxels.shape, inside, sigmas[parallel.source_axes]))
+            result[box] = separable.apply_weights(voxels, weights)
+        return Volume(result, grid)
 
     def resampled_labels(self, grid: Grid) -> "Volume":
         """Labels or a mask on another grid, by nearest neighbour. Exact where voxel centres coincide."""
-        box = grid.box_around(self.grid)
-        voxels = np.zeros(grid.shape, self.voxels.dtype)
-        voxels[box] = _resample(self, grid.cropped(box), sitk.sitkNearestNeighbor, 0, sitk.sitkUnknown)
-        return Volume(voxels, grid)
+        result = np.zeros(grid.shape, self.voxels.dtype)
+        parallel = self._parallel_axes(grid)
+        if parallel is None:
+            box = grid.box_around(self.grid)
+            result[box] = _resample_oblique(self, grid.cropped(box), 0, is_labels=True)
+            return Volume(result, grid)
+
+        voxels = self.voxels.transpose(parallel.source_axes)
+        box = tuple(map(separable.within, voxels.shape, parallel.positions))
+        for axis, positions in enumerate(parallel.positions):
+            voxels = voxels.take(separable.nearest(positions[box[axis]]), axis)
+        result[box] = voxels
+        return Volume(result, grid)
+
+    def _blur_voxels(self, grid: Grid) -> Floats:
+        """For each axis, the width of the blur that keeps fine detail from aliasing on the other grid."""
+        directions = grid.steps_lps_mm / grid.spacing_mm[:, None]
+        most_parallel = np.abs(self.grid.steps_lps_mm @ directions.T).argmax(axis=1)
+        ratios = grid.spacing_mm[most_parallel] / self.grid.spacing_mm
+        return np.where(ratios > _ALIASING_RATIO, ratios / 3, 0)
+
+    def _parallel_axes(self, grid: Grid) -> _ParallelAxes | None:
+        """None where the other grid is tilted against this one."""
+        steps = grid.steps_lps_mm @ np.linalg.inv(self.grid.steps_lps_mm)
+        source_axes = np.abs(steps).argmax(axis=1).tolist()
+        along = steps[range(3), source_axes]
+        steps[range(3), source_axes] = 0
+        half_sizes = (np.array(grid.shape) - 1) / 2
+        if len(set(source_axes)) < 3 or (half_sizes @ np.abs(steps)).max() > _PARALLEL_VOXELS:
+            return None
+        centre = self.grid.to_index(grid.centre_lps_mm)[source_axes]
+        positions = [centre[axis] + along[axis] * (np.arange(grid.shape[axis]) - half_sizes[axis]) for axis in range(3)]
+        return _ParallelAxes(source_axes, positions)
 
 
 def _sitk_geometry(grid: Grid) -> tuple[list[float], list[float], list[float]]:
@@ -71,9 +134,10 @@ def _sitk_geometry(grid: Grid) -> tuple[list[float], list[float], list[float]]:
     return grid.origin_lps_mm.tolist(), grid.spacing_mm[::-1].tolist(), direction.ravel().tolist()
 
 
-def _resample(source: Volume, grid: Grid, interpolator: int, outside: float, pixel_type: int) -> NDArray[Any]:
+def _resample_oblique(source: Volume, grid: Grid, outside: float, is_labels: bool) -> NDArray[Any]:
+    import SimpleITK as sitk
+
     size = [int(count) for count in grid.shape[::-1]]
-    image = sitk.Resample(
-        source.to_sitk(), size, sitk.Transform(), interpolator, *_sitk_geometry(grid), outside, pixel_type
-    )
+    interpolator = sitk.sitkNearestNeighbor if is_labels else sitk.sitkLinear
+    image = sitk.Resample(source.to_sitk(), size, sitk.Transform(), interpolator, *_sitk_geometry(grid), outside)
     return np.asarray(sitk.GetArrayFromImage(image))
