@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Protocol
 
+from dicomnode.clinical import Offer
 from dicomnode.errors import MIXED_PATIENTS
 from dicomnode.imaging.instance import Instance
 from dicomnode.imaging.stack import Stack
@@ -57,15 +58,6 @@ class SeriesRow:
     reason: str
 
 
-@dataclass(frozen=True)
-class Offer:
-    """A clinical value that the study's text states. It counts only once a person has taken it."""
-
-    value: float
-    quote: str
-    """The words in which it was found."""
-
-
 _NOT_AN_IMAGE = Verdict("other", False, "not an image")
 _CAUSE_OF_RATING = {Rating.NOT_MINE: Cause.OTHER_ANATOMY, Rating.INSUFFICIENT: Cause.MISSING_IMAGES}
 
@@ -87,6 +79,8 @@ class Choice:
     """None for a study that can be analysed. If it is left out, it follows from the rating and the reason."""
     offers: Mapping[str, Offer] = field(default_factory=dict)
     """By the name of the clinical field."""
+    warnings: tuple[str, ...] = ()
+    """Notes that the reader must not miss."""
 
     def __post_init__(self) -> None:
         if self.cause is None and (self.reason or not self.has_all_images):

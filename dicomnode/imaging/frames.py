@@ -1,92 +1,98 @@
-"""The frames of an enhanced object or of a UIH grid, each as the attributes that a classic image would have."""
+"""The frames of an enhanced object or of a UIH grid, each with the attributes that a classic image would have."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-from pydicom import Dataset, Sequence
-from pydicom.pixels.utils import pixel_array
-
-from dicomnode.imaging import values
+from dicomnode.imaging.attributes import Attributes
 from dicomnode.imaging.limits import MAX_FRAMES
+from dicomnode.imaging.parsing import DamagedObjectError
 
-# By functional group (PS3.3 C.7.6.16, C.8.13.5): the attributes that a classic image has too.
-_GROUPS = {
-    "PlanePositionSequence": ("ImagePositionPatient",),
-    "PlaneOrientationSequence": ("ImageOrientationPatient",),
-    "PixelMeasuresSequence": ("PixelSpacing",),
-    "PixelValueTransformationSequence": ("RescaleSlope", "RescaleIntercept"),
-    "MRDiffusionSequence": ("DiffusionBValue",),
-    "MRTimingAndRelatedParametersSequence": ("RepetitionTime",),
-    "MREchoSequence": ("EffectiveEchoTime",),
-    "MRImageFrameTypeSequence": ("FrameType",),
-    "MRModifierSequence": ("InversionRecovery",),
-}
+# Legacy Converted objects keep here whatever has no functional group, private tags included (PS3.3 C.7.6.16.2.25).
+_SHARED_CONVERTED = "UnassignedSharedConvertedAttributesSequence"
+_CONVERTED = (_SHARED_CONVERTED, "UnassignedPerFrameConvertedAttributesSequence")
+# PS3.3 C.7.6.16.2 and C.8.13.5
+_FUNCTIONAL_GROUPS = (
+    "FrameContentSequence",
+    "PlanePositionSequence",
+    "PlaneOrientationSequence",
+    "PixelMeasuresSequence",
+    "PixelValueTransformationSequence",
+    "MRDiffusionSequence",
+    "MRTimingAndRelatedParametersSequence",
+    "MREchoSequence",
+    "MRImageFrameTypeSequence",
+    "MRModifierSequence",
+)
+# A b-value at the top of an object is left out on purpose: it cannot be true of every frame.
+_OF_THE_OBJECT = (
+    "Rows",
+    "Columns",
+    "SamplesPerPixel",
+    "PhotometricInterpretation",
+    "Manufacturer",
+    "ImageType",
+    "ScanningSequence",
+    "EchoPlanarPulseSequence",
+    "EchoTime",
+    "RepetitionTime",
+    "PixelSpacing",
+    "ImageOrientationPatient",
+    "RescaleSlope",
+    "RescaleIntercept",
+    "ModalityLUTSequence",
+    "RealWorldValueMappingSequence",
+)
+_PHILIPS_FRAME_SEQUENCE = 0x2005140F
 _UIH_SLICES = 0x00651051
-_OF_THE_OBJECT = ("Rows", "Columns", "Manufacturer", "ImageType", "ScanningSequence", "EchoTime", "RepetitionTime")
 
 
-def flattened_frames(dataset: Dataset) -> Iterator[Dataset]:
-    """Nothing for a classic image. Raises ValueError past the limit on frames."""
-    if (values.number(dataset, "NumberOfFrames") or 0) > MAX_FRAMES:
-        raise ValueError(f"it has more than {MAX_FRAMES:,} frames")
-    frames = values.sequence(dataset, "PerFrameFunctionalGroupsSequence")[:MAX_FRAMES]
-    if not frames:
-        yield from _tiles(dataset) if "VFRAME" in values.codes(dataset, "ImageType") else ()
-        return
-    common = Dataset()
-    _copy(dataset, common, _OF_THE_OBJECT)
-    _copy_groups(values.first_item(dataset, "SharedFunctionalGroupsSequence") or Dataset(), common)
-    echo_planar = values.text(dataset, "EchoPlanarPulseSequence") == "YES"
-    for groups in frames:
-        frame = Dataset()
-        frame.update(common)
-        _copy_groups(groups, frame)
-        if frame_type := values.codes(frame, "FrameType"):
-            frame.add_new("ImageType", "CS", list(frame_type))
-        if (echo_ms := values.number(frame, "EffectiveEchoTime")) is not None:
-            frame.add_new("EchoTime", "FD", echo_ms)
-        flags = {"EP": echo_planar, "IR": values.text(frame, "InversionRecovery") == "YES"}
-        if any(flags.values()):
-            frame.add_new("ScanningSequence", "CS", [name for name, present in flags.items() if present])
-        yield frame
+class Frame(NamedTuple):
+    """One of several slices in an object."""
+
+    attributes: Attributes
+    tile_size: tuple[int, int] | None = None
+    """Rows and columns, for a slice that is a tile of one large image."""
 
 
-def _tiles(dataset: Dataset) -> Iterator[Dataset]:
+def with_converted_attributes(attributes: Attributes) -> Attributes:
+    """A Legacy Converted object has the study's history and its body part only among its converted attributes."""
+    shared = attributes.items("SharedFunctionalGroupsSequence")
+    converted = shared[0].items(_SHARED_CONVERTED) if shared else []
+    return converted[0].overlaid([attributes]) if converted else attributes
+
+
+def frames_of(attributes: Attributes) -> list[Frame]:
+    """Nothing for a classic image. Raises DamagedObjectError past the limit on frames."""
+    too_many = f"it has more than {MAX_FRAMES:,} frames"
+    if (attributes.number_or_none("NumberOfFrames") or 0) > MAX_FRAMES:
+        raise DamagedObjectError(too_many)
+    per_frame = attributes.items("PerFrameFunctionalGroupsSequence")
+    if len(per_frame) > MAX_FRAMES:
+        raise DamagedObjectError(too_many)
+    if not per_frame:
+        return _tiles(attributes) if "VFRAME" in attributes.codes("ImageType") else []
+    common = attributes.only(_OF_THE_OBJECT)
+    for shared in attributes.items("SharedFunctionalGroupsSequence")[:1]:
+        common = common.overlaid(_layers(shared))
+    return [Frame(common.overlaid(_layers(groups))) for groups in per_frame]
+
+
+def _layers(groups: Attributes) -> list[Attributes]:
+    layers = [item.only_group(0x2005) for item in groups.items_at(_PHILIPS_FRAME_SEQUENCE)[:1]]
+    for keyword in (*_CONVERTED, *_FUNCTIONAL_GROUPS):
+        layers += groups.items(keyword)[:1]
+    return [*layers, groups.only(["RealWorldValueMappingSequence"])]
+
+
+def _tiles(attributes: Attributes) -> list[Frame]:
     """UIH lays a volume's slices side by side in one image, row by row, in a grid that is as square as can be."""
-    slices = dataset.get(_UIH_SLICES)
-    if slices is None or not isinstance(slices.value, Sequence) or not 0 < len(slices.value) <= MAX_FRAMES:
-        return
-    across = math.ceil(math.sqrt(len(slices.value)))
-    down = math.ceil(len(slices.value) / across)
-    rows, columns = (int(values.number(dataset, keyword) or 0) for keyword in ("Rows", "Columns"))
-    for item in slices.value if not (rows % down or columns % across) else ():
-        tile = Dataset()
-        tile.update(dataset)
-        tile.add_new("Rows", "US", rows // down)
-        tile.add_new("Columns", "US", columns // across)
-        _copy(item, tile, ("ImagePositionPatient",))
-        yield tile
-
-
-def frame_pixels(dataset: Dataset, frame_number: int | None, rows: int, columns: int) -> NDArray[Any]:
-    if frame_number is None or "PerFrameFunctionalGroupsSequence" in dataset:
-        return pixel_array(dataset, index=frame_number - 1 if frame_number else None)
-    row, column = divmod(frame_number - 1, dataset.Columns // columns)
-    return np.asarray(dataset.pixel_array[row * rows : (row + 1) * rows, column * columns : (column + 1) * columns])
-
-
-def _copy_groups(groups: Dataset, frame: Dataset) -> None:
-    for group, keywords in _GROUPS.items():
-        if (item := values.first_item(groups, group)) is not None:
-            _copy(item, frame, keywords)
-    _copy(groups, frame, ("RealWorldValueMappingSequence",))
-
-
-def _copy(source: Dataset, target: Dataset, keywords: tuple[str, ...]) -> None:
-    """Undecoded, so that a malformed value reads as empty later, and fails nothing here."""
-    for keyword in keywords:
-        if (element := source.get_item(keyword)) is not None:
-            target[element.tag] = element
+    slices = attributes.items_at(_UIH_SLICES)
+    if not 0 < len(slices) <= MAX_FRAMES:
+        return []
+    across = math.ceil(math.sqrt(len(slices)))
+    down = math.ceil(len(slices) / across)
+    rows, spare_rows = divmod(int(attributes.number_or_none("Rows") or 0), down)
+    columns, spare_columns = divmod(int(attributes.number_or_none("Columns") or 0), across)
+    if spare_rows or spare_columns:
+        return []
+    return [Frame(attributes.overlaid([item.only(["ImagePositionPatient"])]), (rows, columns)) for item in slices]

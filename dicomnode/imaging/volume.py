@@ -122,7 +122,9 @@ class Volume:
         along = steps[range(3), source_axes]
         steps[range(3), source_axes] = 0
         half_sizes = (np.array(grid.shape) - 1) / 2
-        if len(set(source_axes)) < 3 or (half_sizes @ np.abs(steps)).max() > _PARALLEL_VOXELS:
+        drift = half_sizes @ np.abs(steps)
+        is_tilted = drift.max() > _PARALLEL_VOXELS * min(1, np.abs(along).max())
+        if is_tilted or len(set(source_axes)) < 3:
             return None
         centre = self.grid.to_index(grid.centre_lps_mm)[source_axes]
         positions = [centre[axis] + along[axis] * (np.arange(grid.shape[axis]) - half_sizes[axis]) for axis in range(3)]

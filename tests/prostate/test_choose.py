@@ -155,6 +155,7 @@ def test_a_thin_3d_t2_is_used_only_when_there_is_no_other():
     assert numbers(choose(study_of(without(phantom(), T2) + thin)))["t2"] == 9
 
 
-def test_a_t2_or_adc_with_every_slice_twice_is_refused():
+def test_a_t2_with_two_different_images_at_each_position_is_refused():
     twice = changed(repeated(series(phantom(), T2), T2), SeriesInstanceUID=phantom()[0].SeriesInstanceUID)
+    twice = with_pixels(twice, lambda pixels: pixels + 1)
     assert "several images at one position" in choose(study_of(phantom() + twice)).reason

@@ -7,6 +7,7 @@ import numpy as np
 
 from dicomnode.choice import Choice
 from dicomnode.errors import UnusableImagesError
+from dicomnode.imaging.image_files import FileVolume
 from dicomnode.imaging.stack import Stack
 from dicomnode.imaging.volume import Volume
 from dicomnode_prostate.selection.series import TARGET_B
@@ -70,9 +71,14 @@ def read_diffusion(choice: Choice) -> Diffusion:
     return Diffusion(adc, weighted, b_value or TARGET_B, tuple(notes))
 
 
-def diffusion_of_files(volumes: Mapping[str, Volume]) -> Diffusion:
+def diffusion_of_files(volumes: Mapping[str, Volume], b_value: float | None = None) -> Diffusion:
     if missing := [words for name, words in (("adc", "ADC map"), ("high_b", "high-b image")) if name not in volumes]:
         raise UnusableImagesError(f"no file is named as the {' or the '.join(missing)}")
+    weighted = volumes["high_b"]
+    stated = {b_value: [weighted]} if b_value else weighted.by_b_value() if isinstance(weighted, FileVolume) else {}
+    if stated:
+        b_value = min(stated, key=lambda b: abs(b - TARGET_B))
+        return Diffusion(in_adc_units(volumes["adc"]), stated[b_value][0], b_value)
     note = f"Image files state no b-value; {TARGET_B:.0f} was assumed."
     return Diffusion(in_adc_units(volumes["adc"]), volumes["high_b"], TARGET_B, (note,))
 
@@ -87,7 +93,7 @@ def _read(stack: Stack, name: str) -> list[Volume]:
 def _weighted(stack: Stack) -> list[Volume]:
     """One trace image. Where a position has several images of unknown b, all of them, from brightest to darkest."""
     volumes = _read(stack, "diffusion")
-    signal = np.maximum(np.stack([volume.voxels for volume in volumes]), 0) * np.float32(stack.header.signal_scale)
+    signal = np.maximum(np.stack([volume.voxels for volume in volumes]), 0) * np.float32(stack.header.signal_scale or 1)
     if stack.header.b_value is None:
         signal = np.take_along_axis(signal, np.argsort(-signal.mean(axis=(2, 3), keepdims=True), axis=0), axis=0)
     elif len(signal) > 1:

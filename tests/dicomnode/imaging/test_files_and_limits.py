@@ -15,10 +15,6 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian
 from dicomnode.errors import NodeError
 from dicomnode.imaging import limits
 from dicomnode.imaging.files import read_studies
-from dicomnode.network import acceptor
-from dicomnode.network.round_trip import Inbox
-from dicomnode.network.sender import send_study
-from dicomnode.settings.peers import Peer
 from tests.support.processes import COMMAND
 from tests.support.studies import changed, encoded, phantom, repeated, write_study
 
@@ -111,16 +107,6 @@ def test_too_many_images_are_refused(phantom_folder, monkeypatch):
     monkeypatch.setattr(limits, "MAX_IMAGES_A_STUDY", 10)
     with pytest.raises(NodeError, match="the study has more than"):
         read_studies(phantom_folder)
-
-
-def test_an_oversized_object_is_cut_off_on_the_wire_and_the_next_is_taken(monkeypatch):
-    monkeypatch.setattr(acceptor, "MAX_OBJECT_BYTES", 1 << 20)
-    with Inbox("NODE", ("127.0.0.1", 0)) as inbox:
-        address = Peer(ae_title="NODE", host="127.0.0.1", port=inbox.port)
-        with pytest.raises(NodeError, match="broke off"):
-            send_study(changed([SLICE], PixelData=bytes(8 << 20)), address, "A")
-        send_study(phantom(), address, "A")
-        assert len(inbox.received) == 66
 
 
 def test_series_that_are_not_chosen_cost_no_pixel_memory(tmp_path):

@@ -82,6 +82,8 @@ def test_a_gap_a_repeat_and_uneven_slices_are_named():
     x, y, z = slices[5].ImagePositionPatient
     assert fault(slices) is None
     assert fault(slices[:5] + slices[7:]) == "2 of its 22 slices are missing"
-    assert fault(slices + changed(slices[:1], SOPInstanceUID="1.2.3")) == "it has several images at one position"
+    assert fault(slices + changed(slices[:1], SOPInstanceUID="1.2.3")) is None
+    other = changed(slices[:1], SOPInstanceUID="1.2.3", PixelData=slices[1].PixelData)
+    assert fault(slices + other) == "it has several images at one position"
     moved = changed(slices[5:6], ImagePositionPatient=[x + 2, y, z])
     assert fault(slices[:5] + moved + slices[6:]) == "its slices are unevenly spaced"
