@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ Axes = Sequence[int | str | None]
 
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
+_ON_CPU = Placement(on_gpu=False)
 _CUDA_OPTIONS = {
     "use_tf32": "0",  # It would move results away from the CPU's.
     "cudnn_conv_algo_search": "HEURISTIC",  # An exhaustive search stalls on each new shape.
@@ -80,8 +82,8 @@ class MisfitError(NodeError):
 class Network:
     """One ONNX file, ready to run. Call it with its inputs by name."""
 
-    def __init__(self, model: bytes, placement: Placement | None = None, threads: int | None = None) -> None:
-        self.placement = placement or Placement(on_gpu=False)
+    def __init__(self, model: bytes, placement: Placement = _ON_CPU, threads: int | None = None) -> None:
+        self.placement = placement
         self.on_gpu, self.runs_on = self.placement.on_gpu, str(self.placement)
         self.seconds = 0.0
         """Spent in this network so far."""
@@ -159,7 +161,7 @@ def load_networks(
     """Starts networks of a bundle, all in one place. One that does not fit its signature is refused."""
     # It would print a page about CUDA on each machine without a GPU.
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
-    placement = Placement(on_gpu=False)
+    placement = _ON_CPU
     if compute.device != "cpu":
         try:
             _prepare_cuda()
@@ -177,22 +179,33 @@ def _start_all(
 ) -> dict[str, Network]:
     networks = {}
     for name in names:
-        path = bundle.network_path(name)
-        try:
-            network = Network(bundle.read_network(name), placement, threads)
-            if name in signatures:
-                network.check(signatures[name])
-            if placement.on_gpu or name not in signatures:
-                network.warm_up(signatures.get(name, network.signature))
-        except MisfitError as error:
-            raise MisfitError(f"the model file {path} does not fit: {error}") from error
-        except _FAILURES as error:
-            if placement.on_gpu:
-                raise DeviceFaultError(_first_line(error)) from error
-            raise NodeError(f"the model file {path} does not run: {_first_line(error)}") from error
-        networks[name] = network
+        model = bundle.read_network(name)
+        networks[name] = start_network(model, bundle.network_path(name), signatures.get(name), placement, threads)
     log.info("Networks run on %s", placement)
     return networks
+
+
+def start_network(
+    model: bytes,
+    path: Path,
+    expected: Signature | None = None,
+    placement: Placement = _ON_CPU,
+    threads: int | None = None,
+) -> Network:
+    """Starts the model that was read from `path`. Raises NodeError if it does not run, or is not as expected."""
+    try:
+        network = Network(model, placement, threads)
+        if expected:
+            network.check(expected)
+        if placement.on_gpu:
+            network.warm_up(expected or network.signature)
+    except MisfitError as error:
+        raise MisfitError(f"the model {path} does not fit: {error}") from error
+    except _FAILURES as error:
+        if placement.on_gpu:
+            raise DeviceFaultError(_first_line(error)) from error
+        raise NodeError(f"the model {path} does not run: {_first_line(error)}") from error
+    return network
 
 
 def _start_session(model: bytes, on_gpu: bool, threads: int | None) -> onnxruntime.InferenceSession:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 _OPPOSITES = ("LR", "PA", "SI")
 MAX_PATCH_VOXELS = 2**25
+MAX_NAME_LENGTH = 48
 
 
 def check_directions(code: str) -> str:
@@ -121,7 +122,7 @@ class Patches(_Part):
     """nnU-Net spreads the patches evenly. MONAI takes fixed steps, and moves the last patch back."""
     gaussian_width: float | None = Field(default=0.125, gt=0)
     """The sigma of a patch's weights, as a share of its size. With None, all voxels weigh the same."""
-    mirror_axes: tuple[Literal[0, 1, 2], ...] = ()
+    mirror_axes: tuple[Annotated[int, Field(ge=0, le=2)], ...] = Field(default=(), max_length=3)
     """The outputs are averaged over every combination of these flips."""
 
     @property
@@ -149,6 +150,8 @@ class Readout(_Part):
     """For the axis that a Resize step treated apart."""
     overlapping: bool = False
     """If so, each class claims the voxels where it is above 0.5, and later classes win. Else the largest wins."""
+    largest_part_of: tuple[int, ...] = ()
+    """The classes of a gland model of which only the largest connected part is kept."""
     lesion_threshold: float | None = 0.5
     """A lesion is outlined at this probability where it reaches it. Else the outline depends on the lesion's peak."""
 
@@ -156,7 +159,7 @@ class Readout(_Part):
 class OutsidePlan(_Part):
     """An imported model: its files, and every step between the node's images and its probabilities."""
 
-    name: str = Field(min_length=1, max_length=64)
+    name: str = Field(min_length=1, max_length=MAX_NAME_LENGTH)
     """As the outputs show it."""
     members: tuple[str, ...] = Field(min_length=1)
     """The ONNX files whose outputs are averaged, one for each fold."""

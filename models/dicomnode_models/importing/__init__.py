@@ -1,1 +1,1 @@
-"""Makes bundles from models that were trained elsewhere."""
+"""Turns a model that was trained elsewhere into a bundle."""

@@ -117,12 +117,15 @@ def _classes_of_gland(plan: OutsidePlan, prediction: Prediction, expected: Volum
 def _gland_classes(plan: OutsidePlan, probabilities: Floats) -> NDArray[np.uint8]:
     """1 + the winning class of each voxel, or 0 where that is no part of the gland."""
     codes = np.array([0 if label is Label.BACKGROUND else 1 + n for n, label in enumerate(plan.labels)], np.uint8)
-    if not plan.readout.overlapping:
-        return np.asarray(codes[probabilities.argmax(axis=0)] * probabilities.any(axis=0))
     classes = np.zeros(probabilities.shape[1:], np.uint8)
-    for code, probability in zip(codes, probabilities, strict=True):
-        if code:
-            classes[probability > 0.5] = code
+    if plan.readout.overlapping:
+        for number in np.flatnonzero(codes):
+            classes[probabilities[number] > 0.5] = codes[number]
+    else:
+        classes = codes[probabilities.argmax(axis=0)] * probabilities.any(axis=0)
+    for number in plan.readout.largest_part_of:
+        of_class = classes == 1 + number
+        classes[of_class & (cc3d.largest_k(of_class, k=1, connectivity=26) == 0)] = 0
     return classes
 
 
