@@ -102,7 +102,7 @@ def _classes_of_gland(plan: OutsidePlan, prediction: Prediction, expected: Volum
     while True:
         box = grid.box_around(around, margin_mm / grid.spacing_mm)
         part = grid.cropped(box)
-        classes = _gland_classes(plan, prediction.probabilities(box))
+        classes = winning_classes(plan, prediction.probabilities(box))
         components = cc3d.connected_components(classes > 0, connectivity=26)
         overlaps = np.bincount(components[expected.resampled_labels(part).voxels], minlength=2)
         if overlaps[1:].max() < _MIN_SHARE_OF_GLAND * overlaps.sum():
@@ -114,8 +114,8 @@ def _classes_of_gland(plan: OutsidePlan, prediction: Prediction, expected: Volum
         margin_mm *= 2
 
 
-def _gland_classes(plan: OutsidePlan, probabilities: Floats) -> NDArray[np.uint8]:
-    """1 + the winning class of each voxel, or 0 where that is no part of the gland."""
+def winning_classes(plan: OutsidePlan, probabilities: Floats) -> NDArray[np.uint8]:
+    """1 + the winning class of each voxel, or 0 where that is background."""
     codes = np.array([0 if label is Label.BACKGROUND else 1 + n for n, label in enumerate(plan.labels)], np.uint8)
     classes = np.zeros(probabilities.shape[1:], np.uint8)
     if plan.readout.overlapping:
