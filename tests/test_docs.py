@@ -11,6 +11,7 @@ import pytest
 
 from dicomnode.node.routing import Routes
 from dicomnode.settings.model import Settings, load_settings
+from tests.support import release
 from tests.support.processes import ROOT, dicomnode
 from tests.support.studies import T2, phantom, series
 
@@ -18,23 +19,32 @@ PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md"), *(ROOT / "conforman
 
 
 def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+    return re.search(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)[1]
 
 
-def test_the_example_pipeline_works_as_the_page_says(phantom_folder, tmp_path, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["today", release.VERSION])
+def test_the_example_pipeline_works_as_the_page_says(phantom_folder, tmp_path, monkeypatch, version):
+    tree = ROOT if version == "today" else release.source()
+    (page,) = (tree / "docs").rglob("own-pipeline.md")
     monkeypatch.chdir(tmp_path)
-    subprocess.run([sys.executable, "-c", block("researcher/own-pipeline.md", "python")], check=True)
-    install, export, *commands = (line.split() for line in block("researcher/own-pipeline.md", "sh").splitlines())
-    source = shutil.copytree(ROOT / install[-1], tmp_path / "source")
+    subprocess.run([sys.executable, "-c", block(page, "python")], check=True)
+    install, export, *commands = (line.split() for line in block(page, "sh").splitlines())
+    source = shutil.copytree(tree / install[-1], tmp_path / "source")
     subprocess.run([sys.executable, "-m", *install[:-1], "--quiet", "--target", "site", source], check=True)
     settings = dict([export[1].split("=")]) | {"PYTHONPATH": str(tmp_path / "site")}
     expected_ml = round(
-        sum(np.count_nonzero(one.pixel_array > 500) for one in series(phantom(), T2)) * 3 * 0.625**2 / 1000, 2
+        sum(np.count_nonzero(image.pixel_array > 500) for image in series(phantom(), T2)) * 3 * 0.625**2 / 1000, 2
     )
     for command in commands:
         shown = dicomnode(*(phantom_folder if word == "STUDY" else word for word in command[1:]), **settings).stdout
         assert f"Bright volume {expected_ml} ml" in shown
     assert json.loads((tmp_path / "results" / "findings.json").read_text())["volume_ml"] == expected_ml
+
+
+def test_the_example_pipeline_has_one_import_from_the_node():
+    source = (ROOT / "docs" / "examples" / "own_pipeline" / "bright_volume.py").read_text()
+    assert re.findall(r"^(?:from|import) dicomnode.*", source, re.MULTILINE) == ["from dicomnode import plugin"]
 
 
 def test_the_example_configuration_names_every_key_starts_held_and_works_uncommented(processor, tmp_path):

@@ -8,69 +8,76 @@ import highdicom as hd
 from pydicom import Dataset
 from pydicom.uid import EnhancedSRStorage, MRImageStorage
 
-from dicomnode.bundle import Bundle
-from dicomnode.choice import Choice, Rating, Verdict
-from dicomnode.errors import UnusableImagesError, UsageError
-from dicomnode.imaging.study import Study
-from dicomnode.inference import Compute, load_networks
-from dicomnode.outputs import Output
-from dicomnode.pipeline import Analyser, BaseFindings, Change, Encoder, Pipeline, Status
-from dicomnode.result_context import ResultContext
+from dicomnode import plugin
 
 TITLE = hd.sr.CodedConcept("BRIGHT", "99EXAMPLE", "Bright volume, for research")
+AXES = ("slices", "rows", "columns")
+SIGNATURE = plugin.Signature(inputs={"image": AXES}, outputs={"probability": AXES})
 
 
-class BrightFindings(BaseFindings):
+class BrightFindings(plugin.BaseFindings):
+    """The content of `findings.json`."""
+
     volume_ml: float | None = None
 
 
-class BrightAnalyser(Analyser[BrightFindings]):
-    def __init__(self, bundle: Bundle, compute: Compute) -> None:
-        self._bundle, self._network = bundle, load_networks(bundle, ["marker"], compute)["marker"]
+class BrightAnalyser(plugin.Analyser[BrightFindings]):
+    """The loaded model."""
+
+    def __init__(self, bundle: plugin.Bundle, compute: plugin.Compute) -> None:
+        networks = plugin.load_networks(bundle, ["marker"], compute, {"marker": SIGNATURE})
+        self._network = networks["marker"]
+        self._bundle = bundle
 
     @property
     def fingerprint(self) -> str:
         return self._bundle.digest
 
-    def analyse(self, choice: Choice) -> BrightFindings:
+    def analyse(self, choice: plugin.Choice) -> BrightFindings:
         if not choice.analysable:
-            raise UnusableImagesError(choice.reason)
+            raise plugin.UnusableImagesError(choice.reason)
         image = choice.inputs["image"].read_volume()
         marked = self._network(image=image.voxels)["probability"] > 0.5
-        return BrightFindings(status=Status.ANALYSED, volume_ml=round(marked.sum() * image.grid.voxel_ml, 2))
+        volume_ml = round(marked.sum() * image.grid.voxel_ml, 2)
+        return BrightFindings(status=plugin.Status.ANALYSED, volume_ml=volume_ml)
 
 
-def encode_report(findings: BrightFindings, context: ResultContext) -> list[Dataset]:
+def encode_report(findings: BrightFindings, context: plugin.ResultContext) -> list[Dataset]:
+    """An SR with one text item, which holds the findings as JSON."""
     root = hd.sr.ContainerContentItem(TITLE)
     root.ContentSequence = [hd.sr.TextContentItem(TITLE, findings.model_dump_json(), "CONTAINS")]
     return [hd.sr.EnhancedSR([context.source(context.identity)], root, **context.naming("report"))]
 
 
-class BrightPipeline(Pipeline[BrightFindings]):
+class BrightPipeline(plugin.Pipeline[BrightFindings]):
+    """The class that the entry point in `pyproject.toml` names."""
+
     findings_type = BrightFindings
     sop_classes = frozenset({MRImageStorage})
-    outputs: ClassVar = {"report": Output((EnhancedSRStorage,), 9101, "AI bright volume (research)")}
+    outputs: ClassVar = {"report": plugin.Output((EnhancedSRStorage,), 9101, "AI bright volume (research)")}
 
-    def choose(self, study: Study) -> Choice:
+    def choose(self, study: plugin.Study) -> plugin.Choice:
         """The first series whose slices make a whole volume."""
-        stack = next((one for series in study.series for one in series.stacks if not one.fault), None)
-        if stack is None:
-            return Choice(Rating.INSUFFICIENT, "no series makes a whole volume", {})
-        verdicts = {stack.header.series_uid: Verdict("image", True, "it is the first whole volume")}
-        return Choice(Rating.COMPLETE, None, verdicts, {"image": stack})
+        whole = [stack for series in study.series for stack in series.stacks if not stack.fault]
+        if not whole:
+            return plugin.Choice(plugin.Rating.INSUFFICIENT, "no series makes a whole volume", {})
+        stack = whole[0]
+        verdicts = {stack.header.series_uid: plugin.Verdict("image", True, "it is the first whole volume")}
+        return plugin.Choice(plugin.Rating.COMPLETE, None, verdicts, {"image": stack})
 
-    def load(self, models: Path | None, compute: Compute) -> BrightAnalyser:
+    def load(self, models: Path | None, compute: plugin.Compute) -> BrightAnalyser:
         if models is None:
-            raise UsageError("give this pipeline's bundle with --models")
-        return BrightAnalyser(Bundle.open(models), compute)
+            raise plugin.UsageError("give this pipeline's bundle with --models")
+        return BrightAnalyser(plugin.Bundle.open(models, "bright"), compute)
 
-    def encoders(self) -> Mapping[str, Encoder[BrightFindings]]:
+    def encoders(self) -> Mapping[str, plugin.Encoder[BrightFindings]]:
         return {"report": encode_report}
 
-    def compare(self, baseline: BrightFindings, current: BrightFindings) -> list[Change]:
-        before, after = baseline.volume_ml, current.volume_ml
+    def compare(self, baseline: BrightFindings, current: BrightFindings) -> list[plugin.Change]:
+        before = baseline.volume_ml
+        after = current.volume_ml
         same = before == after or (before and after and abs(after / before - 1) < 0.01)
-        return [] if same else [Change("volume_ml", before, after)]
+        return [] if same else [plugin.Change("volume_ml", before, after)]
 
     def read_report(self, dataset: Dataset) -> BrightFindings | None:
         is_ours = dataset.SOPClassUID == EnhancedSRStorage
