@@ -1,6 +1,7 @@
 """The `dicomnode` command."""
 
 import logging
+import os
 import sys
 from importlib.metadata import entry_points
 from typing import Annotated, NoReturn
@@ -60,6 +61,8 @@ def run_command(arguments: list[str] | None = None) -> NoReturn:
 
 def main() -> None:
     """The entry point of the `dicomnode` program."""
+    # NumPy's products here are small, and its idle threads would spin against those of onnxruntime.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     collect_seldom()
     try:
         run_command()

@@ -1,9 +1,9 @@
 """`dicomnode replay`."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,7 +14,12 @@ from dicomnode.system.console import say, with_progress
 if TYPE_CHECKING:
     from dicomnode.cohort.replay import CaseResult
     from dicomnode.imaging.study import Study
-    from dicomnode.pipeline import BaseFindings
+    from dicomnode.pipeline import BaseFindings, Pipeline
+    from dicomnode.settings.model import Settings
+
+Finder = Callable[["Study"], "BaseFindings"]
+
+_DEFAULT_TIMEOUT_S = 120
 
 
 def replay(
@@ -28,7 +33,10 @@ def replay(
     listen: Annotated[
         int | None, typer.Option(metavar="PORT", min=1, max=65535, help="With --via: the port of the node's replay_to.")
     ] = None,
-    timeout: Annotated[float, typer.Option(min=0, help="With --via: seconds to wait for each report.")] = 120,
+    timeout: Annotated[
+        float | None,
+        typer.Option(min=0, help="With --via: seconds to wait for each report.", show_default=str(_DEFAULT_TIMEOUT_S)),
+    ] = None,
     config: Config = None,
     models: Models = None,
     device: Device = None,
@@ -37,43 +45,38 @@ def replay(
 
     Each change is printed with its size and its tolerance. docs/researcher/replay.md lists the tolerances.
     """
-    from dicomnode.cohort.replay import CaseResult, InstalledNode, address_towards, find_cases, replay_case, write_junit
-    from dicomnode.network.round_trip import Inbox
+    from dicomnode.cohort.junit import write_junit
+    from dicomnode.cohort.replay import Replay, find_cases
     from dicomnode.pipeline import load_pipeline
-    from dicomnode.processing.processor import Processor
     from dicomnode.settings.model import load_settings
-    from dicomnode.settings.peers import REPLAY_TITLE, parse_peer
 
     if (via is None) != (listen is None):
         raise UsageError("--via and --listen go together")
+    if via and (models or device):
+        raise UsageError("--models and --device cannot go with --via, because the installed node uses its own")
+    if not via and timeout is not None:
+        raise UsageError("--timeout needs --via")
     settings = load_settings(config, models=models, device=device)
-    found = {name: path for name, path in find_cases(cases).items() if path.resolve() != baseline.resolve()}
     pipeline = load_pipeline(settings.pipeline, settings.analysis)
-    find: Callable[[Study], BaseFindings]
-    with ExitStack() as stack:
-        if via and listen:
-            node = parse_peer(via, "--via")
-            inbox = stack.enter_context(Inbox(REPLAY_TITLE, (address_towards(node), listen)))
-            find = InstalledNode(node, inbox, pipeline, timeout).find
-        else:
-            processor = Processor(settings)
+    paths = find_cases(cases, baseline)
 
-            def find(study: "Study") -> "BaseFindings":
-                return processor.process(study).findings
-
-        results = []
-        for name, path in with_progress(list(found.items()), "Replaying"):
-            results.append(replay_case(name, path, baseline / f"{name}.json", pipeline, find, update))
+    timeout_s = _DEFAULT_TIMEOUT_S if timeout is None else timeout
+    finder = _installed_node(via, listen, pipeline, timeout_s) if via and listen else _local_code(settings)
+    results = []
+    with finder as find:
+        comparison = Replay(pipeline, find, baseline, update)
+        for name, path in with_progress(list(paths.items()), "Replaying"):
+            results.append(comparison.run_case(name, path))
             _show(results[-1], update)
-
-    # A case that went missing would otherwise pass by not being run.
-    for orphan in sorted(path for path in baseline.glob("*.json") if path.stem not in found):
-        missing = CaseResult(orphan.stem, error=f"{orphan} has no case; restore the case or delete the baseline")
+    for missing in comparison.missing_cases(list(paths)):
         _show(missing, update)
-        results += [] if update else [missing]
+        if not update:
+            results.append(missing)
+
     if junit:
         write_junit(results, junit)
-    changed, failed = sum(bool(one.changes) for one in results), sum(bool(one.error) for one in results)
+    changed = sum(bool(result.changes) for result in results)
+    failed = sum(bool(result.error) for result in results)
     if update:
         say(f"Wrote {len(results) - failed} baselines to {baseline}: {changed} changed, {failed} failed")
     else:
@@ -82,8 +85,31 @@ def replay(
         raise typer.Exit(Exit.FAULT)
 
 
+@contextmanager
+def _local_code(settings: "Settings") -> Iterator[Finder]:
+    """The default outputs are encoded too, so that a fault in an encoder shows as a change."""
+    from dicomnode.processing.processor import Processor
+
+    processor = Processor(settings)
+    yield lambda study: processor.process(study).findings
+
+
+@contextmanager
+def _installed_node(via: str, port: int, pipeline: "Pipeline[Any]", timeout_s: float) -> Iterator[Finder]:
+    from dicomnode.cohort.installed_node import InstalledNode, address_towards
+    from dicomnode.network.round_trip import Inbox
+    from dicomnode.settings.peers import REPLAY_TITLE, parse_peer
+
+    node = parse_peer(via, "--via")
+    with Inbox(REPLAY_TITLE, (address_towards(node), port)) as inbox:
+        yield InstalledNode(node, inbox, pipeline, timeout_s).find
+
+
 def _show(result: "CaseResult", update: bool) -> None:
-    verdict = (
-        f"FAILED: {result.error}" if result.error else "written" if update else "CHANGED" if result.changes else "ok"
-    )
+    if result.error:
+        verdict = f"FAILED: {result.error}"
+    elif update:
+        verdict = "written"
+    else:
+        verdict = "CHANGED" if result.changes else "ok"
     say(f"{result.name}: {verdict}", *(f"    {change}" for change in result.changes))

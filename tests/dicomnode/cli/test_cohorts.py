@@ -5,14 +5,15 @@ import json
 import shutil
 
 import numpy as np
+import openpyxl
 import pytest
 import SimpleITK as sitk
 
 import dicomnode as package
-from dicomnode.errors import NodeError
+from dicomnode.errors import NodeError, UsageError
 from dicomnode.imaging.image_files import read_volume, write_volume
 from dicomnode_prostate.phantom import LEFT_MID_PERIPHERAL
-from tests.support.processes import dicomnode
+from tests.support.in_process import dicomnode
 from tests.support.studies import phantom, small_study, study_of, write_study
 
 
@@ -21,6 +22,7 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_cohort_survives_bad_cases_names_each_and_reruns_only_what_changed(tmp_path):
     root, out = tmp_path / "in", tmp_path / "in" / "results"
     for name, attributes in {
@@ -40,6 +42,8 @@ def test_a_cohort_survives_bad_cases_names_each_and_reruns_only_what_changed(tmp
         **dict.fromkeys(("e.zip", "f"), "there is no readable D"),
     }
     assert rows["a"]["accession_number"] == "'=1+1"
+    workbook = openpyxl.load_workbook(out / "studies.xlsx", data_only=True)
+    assert {source: number for _, source, number, *_ in workbook["studies"].values}["a"] == "=1+1"
 
     shutil.rmtree(root / "c")
     (root / "a" / "0001.dcm").touch()
@@ -60,8 +64,12 @@ def exams(processor, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_exams_in_image_files_give_masks_and_the_findings_of_the_dicom(exams, processor, phantom_folder, tmp_path):
-    dicomnode("run", exams, "--out", tmp_path, expect=3)
+    (tmp_path / "psa.csv").write_text("study,psa\none,6.2\nother,1")
+    done = dicomnode("run", exams, "--out", tmp_path, "--psa-table", tmp_path / "psa.csv", "--jobs", 1, expect=3)
+    assert "gives values to 1 of 3 studies.\nThese rows name no study of the cohort: 3." in done.stderr
+    assert [row["psa_ng_ml"] for row in table(tmp_path / "studies.csv")] == ["", "", "6.2"]
     reasons = {row["source"]: row["reason"] for row in table(tmp_path / "studies.csv")}
     assert reasons == {"7": "", "8": "no file is named as the ADC map or the high-b image", "one": ""}
     expected = package.analyse(phantom_folder)
@@ -94,3 +102,35 @@ def test_analyse_returns_typed_findings_with_masks_that_agree_with_run(phantom_f
         "reader's outlines"
         in dicomnode("run", phantom_folder, "--seg", tmp_path / "seg.dcm", "--out", tmp_path / "again").stdout
     )
+
+
+def test_a_stated_b_value_and_a_sidecar_give_the_same_findings(exams, tmp_path):
+    exam = shutil.copytree(exams / "one", tmp_path / "exam")
+    dicomnode("run", exam, "--out", tmp_path / "out", "--b-value", 1000)
+    stated = json.loads((tmp_path / "out" / "findings.json").read_text())
+    estimated = package.analyse(exam)
+    (exam / "high_b.bval").write_text("1000\n")
+    from_sidecar = json.loads(package.analyse(exam).as_json())
+    assert (stated["lesions"], stated["sextants"]) == (from_sidecar["lesions"], from_sidecar["sextants"])
+    assert "estimated" in " ".join(estimated.notes)
+    assert "estimated" not in " ".join(stated["notes"])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"psa_ng_ml": -1},
+        {"psa_ng_ml": float("nan")},
+        {"psa_ng_ml": "high"},
+        {"psa_ng_ml": [6]},
+        {"psa": 6},
+        {"b_value": 1400},
+        {"b_value": "high"},
+        {"device": "tpu"},
+        {"config": "missing.toml"},
+    ],
+    ids=str,
+)
+def test_analyse_raises_its_own_error_for_a_wrong_argument(phantom_folder, arguments):
+    with pytest.raises(UsageError):
+        package.analyse(phantom_folder, **arguments)

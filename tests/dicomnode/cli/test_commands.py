@@ -1,4 +1,7 @@
+"""`run`, `inspect` and `demo` on one study."""
+
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,7 +11,8 @@ import pytest
 
 from dicomnode_prostate.anatomy.sextants import SEXTANTS
 from dicomnode_prostate.pipeline import shipped_bundle
-from tests.support.processes import dicomnode
+from tests.support import processes
+from tests.support.in_process import dicomnode
 from tests.support.studies import T2, as_new_study, changed, phantom, without, write_study
 
 
@@ -22,6 +26,7 @@ def test_run_writes_the_contract_from_a_folder_and_the_same_objects_from_a_zip(p
     assert "Networks run on the" in done.stderr
     assert "left mid" in done.stdout
     assert sorted(path.name for path in (tmp_path / "folder").iterdir()) == [
+        ".dicomnode-results",
         "findings.json",
         *(f"overlay-{number:03d}.dcm" for number in range(1, 23)),
         "seg.dcm",
@@ -44,21 +49,21 @@ def test_run_writes_the_contract_from_a_folder_and_the_same_objects_from_a_zip(p
     assert findings_in(tmp_path / "zip") == findings
 
 
-def test_a_refusal_exits_3_and_leaves_no_earlier_seg_behind(tmp_path):
+def test_a_refusal_exits_3_and_leaves_no_earlier_seg_behind(phantom_folder, tmp_path):
     out = tmp_path / "out"
-    out.mkdir()
-    for earlier in ("seg.dcm", "overlay-001.dcm", "mask-gland.nii.gz", "findings.json"):
-        (out / earlier).touch()
+    dicomnode("run", phantom_folder, "--out", out, "--masks")
+    assert {"seg.dcm", "overlay-001.dcm", "mask-gland.nii.gz"} < {path.name for path in out.iterdir()}
     done = dicomnode("run", write_study(without(phantom(), T2), tmp_path / "study"), "--out", out, expect=3)
     assert "NOT ANALYSED: no axial T2 series" in done.stdout
-    assert sorted(path.name for path in out.iterdir()) == ["findings.json", "sr.dcm", "summary.dcm", "summary.png"]
+    assert sorted(path.name for path in out.glob("[!.]*")) == ["findings.json", "sr.dcm", "summary.dcm", "summary.png"]
     assert [findings_in(out)[key] for key in ("category", "gland", "lesions", "sextants")] == [None] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Invalid value")
 def test_several_studies_get_a_folder_each_and_a_bad_one_does_not_stop_the_next(tmp_path):
     bad = changed(as_new_study(without(phantom(), T2)), StudyInstanceUID="../escape")
-    dicomnode("run", write_study(bad + phantom(), tmp_path / "in"), "--out", tmp_path / "out", expect=3)
+    dicomnode("run", write_study(bad + phantom(), tmp_path / "in"), "--out", tmp_path / "out", "--jobs", 1, expect=3)
     statuses = sorted(findings_in(folder)["status"] for folder in (tmp_path / "out").glob("*/"))
     assert statuses == ["analysed", "not_analysed"]
 
@@ -79,30 +84,60 @@ def test_a_missing_or_empty_study_is_named(tmp_path):
     assert "no node has run" in dicomnode("status", "--data-dir", tmp_path, expect=1).stderr
 
 
-@pytest.mark.parametrize("command", ["run", "serve"])
+@pytest.mark.parametrize("command", ["run", pytest.param("serve", marks=pytest.mark.slow)])
 def test_a_damaged_model_file_is_named(phantom_folder, tmp_path, command):
     bundle = Path(shutil.copytree(shipped_bundle(), tmp_path / "bundle"))
     (bundle / "ucnet-0.onnx").write_bytes((bundle / "ucnet-0.onnx").read_bytes()[:-9])
     arguments = (
         [phantom_folder, "--out", tmp_path] if command == "run" else ["--port", 0, "--data-dir", tmp_path / "data"]
     )
-    assert "ucnet-0.onnx is damaged" in dicomnode(command, *arguments, "--models", bundle, expect=1).stderr
+    run = dicomnode if command == "run" else processes.dicomnode
+    assert "ucnet-0.onnx is damaged" in run(command, *arguments, "--models", bundle, expect=1).stderr
 
 
+@pytest.mark.slow
 def test_demanding_cuda_without_a_gpu_is_an_error(phantom_folder, tmp_path):
-    done = dicomnode("run", phantom_folder, "--out", tmp_path, "--device", "cuda", expect=1, CUDA_VISIBLE_DEVICES="")
+    done = processes.dicomnode(
+        "run", phantom_folder, "--out", tmp_path, "--device", "cuda", expect=1, CUDA_VISIBLE_DEVICES=""
+    )
     assert "device is set to cuda, but CUDA did not load" in done.stderr
 
 
 def test_inspect_explains_every_series(data):
     lines = dicomnode("inspect", data / "studies" / "ProstateX-0001").stdout.splitlines()
-    assert len(lines) == 11 + 3
+    assert len([line for line in lines if line[0].isdigit()]) == 11
     assert "series 10 is a later repeat" in next(line for line in lines if line.startswith("6 "))
     assert lines[-1] == "Rated complete"
 
 
+def test_inspect_and_run_give_one_verdict_on_a_removed_gland(tmp_path):
+    study = write_study(changed(phantom(), AdditionalPatientHistory="Post prostatectomy"), tmp_path / "study")
+    verdict = dicomnode("inspect", study, expect=3).stdout.splitlines()[-1]
+    dicomnode("run", study, "--out", tmp_path / "out", "--outputs", "none", expect=3)
+    assert verdict == f"Refused: {findings_in(tmp_path / 'out')['reason']}"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--b-value", "1400"], "DICOM images state their own"),
+        (["--b-value", "nan"], "above 0"),
+        (["--psa", "high"], "the PSA must be a number"),
+        (["--psa", "6", "--clinical", "psa_ng_ml=7"], "given twice"),
+        (["--clinical", "age=70"], "no clinical value 'age'"),
+        (["--clinical", "treated"], "KEY=VALUE"),
+        (["--psa", "6", "--psa-table", "psa.csv"], "not both"),
+        (["--outputs", "seg,film"], "no output 'film'"),
+    ],
+)
+def test_run_refuses_an_option_that_it_cannot_follow(phantom_folder, tmp_path, arguments, message):
+    assert message in dicomnode("run", phantom_folder, "--out", tmp_path, *arguments, expect=2).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.slow
 def test_the_demo_makes_the_round_trip():
-    shown = dicomnode("demo").stdout
+    shown = processes.dicomnode("demo").stdout
     assert "Received Segmentation Storage" in shown
     assert "Index lesion: left mid PZ" in shown
     assert "not for diagnosis" in shown
@@ -111,3 +146,11 @@ def test_the_demo_makes_the_round_trip():
 def test_help_loads_no_heavy_library():
     code = "import sys, dicomnode.cli.main; print({'torch', 'dbos', 'numpy', 'pydicom'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("package", ["dicomnode", "dicomnode_prostate", "dicomnode_models", "benchmarks"])
+def test_each_package_turns_telemetry_off_before_onnxruntime_can_load(package):
+    code = f"import os, sys, {package}; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
+    shown = subprocess.check_output([sys.executable, "-c", code], text=True, env=environment, cwd=processes.ROOT)
+    assert shown.split() == ["1", "False"]

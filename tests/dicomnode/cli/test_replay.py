@@ -1,3 +1,5 @@
+"""`replay`, of the local code and of an installed node."""
+
 import json
 import shutil
 from xml.etree import ElementTree
@@ -5,7 +7,9 @@ from xml.etree import ElementTree
 import pytest
 
 from dicomnode.network.round_trip import Inbox
-from tests.support.processes import Node, dicomnode, free_port
+from tests.support.in_process import dicomnode
+from tests.support.ports import free_port
+from tests.support.processes import Node
 from tests.support.studies import T2, as_new_study, phantom, series, write_study
 
 
@@ -41,6 +45,24 @@ def test_a_change_a_missing_baseline_and_a_missing_case_each_fail(recorded, tmp_
     assert outcomes == {"knee": ["error"], "lesion": ["failure"], "t2-only": [], "gone": ["error"]}
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--timeout", 5], "needs --via"),
+        (["--via", "NODE@127.0.0.1:1", "--listen", 1, "--device", "cpu"], "uses its own"),
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(tmp_path, arguments, message):
+    assert message in dicomnode("replay", tmp_path, "--baseline", tmp_path, *arguments, expect=2).stderr
+
+
+def test_a_folder_and_a_zip_cannot_share_a_baseline(tmp_path):
+    (tmp_path / "case").mkdir()
+    (tmp_path / "case.zip").touch()
+    assert "share the baseline" in dicomnode("replay", tmp_path, "--baseline", tmp_path / "kept", expect=2).stderr
+
+
+@pytest.mark.slow
 def test_via_checks_an_installed_node_and_nothing_reaches_its_pacs(recorded, tmp_path):
     port = free_port()
     with (
