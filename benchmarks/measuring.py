@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 
 from pydicom import Dataset
@@ -14,6 +14,7 @@ from tests.support.studies import as_new_study, read_folder, repeated, series
 
 
 def seconds(action: Callable[[], object]) -> float:
+    """The wall-clock time of one call."""
     started = time.perf_counter()
     action()
     return time.perf_counter() - started
@@ -26,37 +27,50 @@ def spread(values: Iterable[float]) -> str:
 
 
 def study_folders(studies: Path) -> list[Path]:
+    """The subfolders, each of which holds one study."""
     return sorted(path for path in studies.iterdir() if path.is_dir())
 
 
 def chosen_series(folder: Path) -> dict[str, int]:
+    """The series number of each input of the analysis."""
     choice = load_pipeline("prostate", {}).choose(read_studies(folder).studies[0])
     return {name: stack.header.series_number for name, stack in choice.inputs.items()}
 
 
 def three_series(folder: Path) -> list[Dataset]:
+    """Only the images of the series that the analysis uses."""
     datasets = read_folder(folder)
-    return [one for number in set(chosen_series(folder).values()) for one in series(datasets, number)]
+    return [image for number in set(chosen_series(folder).values()) for image in series(datasets, number)]
 
 
 def large_study(folder: Path, size: int = 2000) -> Sequence[Dataset]:
     """A real study, with its series other than the axial T2 repeated under new UIDs."""
-    datasets, t2 = as_new_study(read_folder(folder)), chosen_series(folder)["t2"]
-    others = sorted({one.SeriesNumber for one in datasets} - {t2})
-    copies = (one for n in count(1) for own in others for one in repeated(series(datasets, own), 100 * n + own))
-    return [*datasets, *islice(copies, size - len(datasets))]
+    originals = as_new_study(read_folder(folder))
+    numbers = sorted({image.SeriesNumber for image in originals} - {chosen_series(folder)["t2"]})
+    images = list(originals)
+    for copy in count(1):
+        for number in numbers:
+            images += repeated(series(originals, number), 100 * copy + number)
+        if len(images) >= size:
+            break
+    return images[: max(size, len(originals))]
 
 
 def family(pid: int) -> list[int]:
-    children = (child for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split())
-    return [pid, *(one for child in children for one in family(int(child)))]
+    """A process and all its descendants."""
+    members = [pid]
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in children.read_text().split():
+            members += family(int(child))
+    return members
 
 
 def status_field(pid: int, name: str) -> int:
+    """A number from Linux's status file of a process."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
 
 
 def peak_mb(pid: int) -> float:
     """The sum of each process's own peak, with shared libraries counted in each."""
-    return sum(status_field(one, "VmHWM") for one in family(pid)) * 1024 / 1e6
+    return sum(status_field(member, "VmHWM") for member in family(pid)) * 1024 / 1e6

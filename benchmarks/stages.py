@@ -11,6 +11,8 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+from benchmarks.measuring import study_folders
+from dicomnode.choice import decide
 from dicomnode.imaging.files import read_studies
 from dicomnode.processing.processor import ProcessingRequest, Processor
 from dicomnode.settings.model import load_settings
@@ -21,12 +23,14 @@ STAGES = ("Read headers", "Choose", "Networks", "Rest of analysis", "Encode", "T
 
 
 def time_once(processor: Processor, folder: Path) -> list[float]:
-    before, marks = processor.analyser.network_seconds, [time.perf_counter()]
+    """The seconds of each of the STAGES."""
+    before = processor.analyser.network_seconds
+    marks = [time.perf_counter()]
     (study,) = read_studies(folder).studies
     marks.append(time.perf_counter())
-    choice = processor.pipeline.choose(study)
+    choice = decide(processor.pipeline, study)
     marks.append(time.perf_counter())
-    findings = processor.find(study, choice, ProcessingRequest())
+    findings = processor.find(choice)
     marks.append(time.perf_counter())
     processor.encode(study, choice, findings, ProcessingRequest())
     marks.append(time.perf_counter())
@@ -36,10 +40,11 @@ def time_once(processor: Processor, folder: Path) -> list[float]:
 
 
 def main(studies: Path, repeats: int) -> None:
+    """Print a row for each study."""
     configure_logging(logging.INFO, timestamps=False)
     collect_seldom()
     processor = Processor(load_settings())
-    folders = sorted(path for path in studies.iterdir() if path.is_dir())
+    folders = study_folders(studies)
     time_once(processor, folders[0])
     print(f"| Study | Files | {' | '.join(STAGES)} | Slowest |\n{'| --- ' * (len(STAGES) + 3)}|")
     for folder in folders:

@@ -10,9 +10,10 @@ import pytest
 from tests.support import needs
 from tests.support.processes import ROOT
 
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("CI"), reason="installs all dependencies afresh; set CI=true to run it"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not os.environ.get("CI"), reason="installs all dependencies afresh; set CI=true to run it"),
+]
 
 
 def run(*command, cwd):
