@@ -12,6 +12,9 @@ from dicomnode.review import ReviewItem as ReviewItem
 
 ClinicalValue = bool | float
 
+_YES = ("yes", "y", "true", "on", "1", "x")
+_NO = ("", "no", "n", "false", "off", "0")
+
 
 @dataclass(frozen=True)
 class NumberField:
@@ -63,8 +66,13 @@ class FlagField:
     """It changes what there is to review, so a review that was made before it changed no longer holds."""
 
     def parse(self, text: str) -> bool | None:
-        """Any text ticks it, as a form sends none for an empty box."""
-        return True if text.strip() else None
+        """Reads yes or no from a form, an option or a table. No gives None, as an empty box does."""
+        word = text.strip().lower()
+        if word in _YES:
+            return True
+        if word in _NO:
+            return None
+        raise UsageError(f"'{self.label}' must be yes or no")
 
     def check(self, value: ClinicalValue) -> bool:
         """Returns the value if it is true or false."""

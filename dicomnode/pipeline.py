@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
     from dicomnode.choice import Choice
+    from dicomnode.gpu import Placement
     from dicomnode.imaging.segments import Segment, Segmentation
     from dicomnode.imaging.study import Study
     from dicomnode.imaging.volume import Volume
@@ -87,6 +88,8 @@ class Analyser(ABC, Generic[F]):
     """A pipeline's models, loaded and ready to analyse studies."""
 
     runs_on = "a device that the pipeline does not name"
+    placement: "Placement | None" = None
+    """Where the networks run, if the pipeline says so."""
 
     @property
     @abstractmethod

@@ -20,6 +20,7 @@ def _compiled(source: str) -> Template:
 
 
 def read_template(path: Path) -> Template:
+    """Raises UsageError for a file that is no template."""
     try:
         source = path.read_text(encoding="utf-8-sig")
         if not source.strip() or "\0" in source:
@@ -34,15 +35,30 @@ def read_template(path: Path) -> Template:
         raise UsageError(f"report_template: {path}, line {error.lineno}: {error.message}") from error
 
 
+def site_text(pipeline: Pipeline[Any], findings: BaseFindings, template: Path) -> str:
+    """The text that the site's template makes of an analysed study. Raises UsageError where the template fails."""
+    compiled = read_template(template)
+    values = pipeline.report_values(findings)
+    try:
+        return compiled.render(values).strip()
+    except (TemplateError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise UsageError(f"report_template: {error}") from error
+
+
 def report_text(pipeline: Pipeline[Any], findings: BaseFindings, template: Path | None) -> str:
-    """A template never sees a study that was not analysed, which it could make read like a negative one."""
+    """The text from the site's template. Where there is none, or it fails, the pipeline's own template is used.
+
+    A template never sees a study that was not analysed, because it could make that read like a negative study.
+    """
     if findings.status is not Status.ANALYSED:
         return "\n".join(pipeline.describe(findings))
-    values, fault = pipeline.report_values(findings), ""
+    remark = ""
     if template:
         try:
-            return read_template(template).render(values).strip()
-        except (UsageError, TemplateError, ArithmeticError, LookupError, TypeError, ValueError) as error:
-            log.error("The report template failed (%s), so the built-in one is used", type(error).__name__)
-            fault = f"\n(This is the built-in text, as the site's template failed: {error})"
-    return _compiled(pipeline.report_template).render(values).strip() + fault
+            return site_text(pipeline, findings, template)
+        except UsageError as error:
+            # The error's text could quote a value of the findings.
+            log.error("The report template failed, so the built-in one is used; `dicomnode doctor` names the cause")
+            remark = f"\n(This is the built-in text, as the site's template failed: {error})"
+    built_in = _compiled(pipeline.report_template)
+    return built_in.render(pipeline.report_values(findings)).strip() + remark

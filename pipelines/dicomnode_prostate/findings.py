@@ -1,21 +1,37 @@
 """The result of an analysis. `findings.json` and every output are views of it."""
 
-from typing import TYPE_CHECKING, Annotated, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, model_validator
 
+from dicomnode.clinical import Offer
 from dicomnode.imaging.volume import Volume
 from dicomnode.pipeline import BaseFindings, Status
 from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
+from dicomnode_prostate.anatomy.zones import Zone
 from dicomnode_prostate.maps import Maps
+from dicomnode_prostate.scoring import RAISED_PSA_DENSITY, DwiScore
+from dicomnode_prostate.scoring import REPORTED_FROM_CATEGORY as REPORTED_FROM_CATEGORY
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Category = Annotated[int, Field(ge=1, le=5)]
+VesicleInvasion = Literal["none", "right", "left", "bilateral"]
 
-REPORTED_FROM_CATEGORY = 3
+
+@dataclass(frozen=True)
+class ModelsUsed:
+    """The models of a bundle, as every output names them."""
+
+    version: str
+    outside: tuple[str, ...] = ()
+    """The names of imported models, each with its task."""
+    uncalibrated: bool = False
+    """The categories come from an imported detector's raw scores."""
 
 
 class _Frozen(BaseModel):
@@ -31,6 +47,8 @@ class SeriesUsed(_Frozen):
 
 
 class Gland(_Frozen):
+    """The gland's measurements."""
+
     volume_ml: float
     peripheral_zone_ml: float | None = None
     transition_zone_ml: float | None = None
@@ -38,28 +56,82 @@ class Gland(_Frozen):
     depth_mm: float | None = None
     """Anteroposterior."""
     length_mm: float | None = None
+    ellipsoid_volume_ml: float | None = None
+    """Width x depth x length x 0.52, as PI-RADS has it."""
 
 
-class Lesion(_Frozen):
+class LesionShape(_Frozen):
+    """What a lesion's outline gives, whoever drew it."""
+
     number: int | None = None
     """It stays the same when a reader rejects another lesion."""
     centroid_lps_mm: tuple[float, float, float]
     volume_ml: float
+    size_mm: float | None = None
+    """The greatest dimension in the axial, sagittal or coronal plane."""
     longest_diameter_mm: float | None = None
     """Within an axial slice."""
     mean_adc_um2_s: float | None = None
-    probability: Probability
-    """Of clinically significant cancer."""
-    category: Category
+    adc_10th_percentile_um2_s: float | None = None
     sextants: tuple[Sextant, ...] = Field(min_length=1)
     """The one that holds most of it comes first."""
-    zone: str | None = None
+    zone: Zone | None = None
     sectors: tuple[str, ...] = ()
     series_number: int | None = None
     image_number: int | None = None
     """The Instance Number, or the frame, of the T2 slice in which it is largest."""
     capsule_contact_mm: float | None = None
+    share_outside_gland: float | None = None
+
+    @property
+    def shown_size_mm(self) -> float:
+        """Findings that release 0.1.0 wrote have only the axial diameter."""
+        return self.size_mm or self.longest_diameter_mm or 0.0
+
+
+class LesionReading(_Frozen):
+    """What a reader has said about a lesion. A value that is None was left to the model."""
+
+    added: bool = False
+    outlined: bool = False
+    """The outline is the reader's."""
+    category: Category | None = None
+    t2_score: Category | None = None
+    dwi_score: DwiScore | None = None
+    enhances: bool | None = None
+    zone: Zone | None = None
+    epe: bool | None = None
+
+
+class LesionEstimate(_Frozen):
+    """What the model said about a lesion before a reader changed it. Of an added one, it has at most a category."""
+
+    category: Category | None = None
+    size_mm: float | None = None
+    volume_ml: float | None = None
+    epe: bool | None = None
+
+
+class Lesion(LesionShape):
+    """A reported lesion. Each value is the reader's where `reader` has it, and otherwise the model's."""
+
+    probability: Probability | None
+    """Of clinically significant cancer. It is always the model's, and None for a target that it could not score."""
+    category: Category
     epe: bool | None
+    """None means that it is undetermined."""
+    reader: LesionReading | None = None
+    estimate: LesionEstimate | None = None
+
+    @property
+    def reading(self) -> LesionReading:
+        """As `reader`, but empty where the reader changed nothing."""
+        return self.reader or LesionReading()
+
+    @property
+    def scored_by_reader(self) -> bool:
+        """Whether the category is the reader's."""
+        return self.reading.category is not None
 
     def counts_in(self, sextant: Sextant, seen: bool) -> bool:
         """A low-scoring outline, which only a reader draws, cannot clear a sextant that went unseen."""
@@ -67,26 +139,52 @@ class Lesion(_Frozen):
 
 
 class SextantFinding(_Frozen):
+    """A sextant's scores and measurements."""
+
     probability: Probability | None
     category: Category | None
     epe: bool | None
     volume_ml: float | None = None
     mean_adc_um2_s: float | None = None
     overruled: bool = False
-    """A reader rejected what the algorithm saw here, so it has no probability."""
+    """A reader rejected or rescored what the model saw here, so it has no probability."""
 
     @property
     def seen(self) -> bool:
+        """Whether the images showed it well enough to assess it."""
         return self.probability is not None or self.overruled
 
 
 class Reviewed(_Frozen):
-    reviewer: str
+    """Who released the report, and what they took out of it."""
+
+    reviewer: str | None
+    """None in a draft, and where the outlines came from a file."""
     rejected: tuple[str, ...] = ()
     """A line for each lesion or sextant that the reader rejected."""
 
 
+class StudyReading(_Frozen):
+    """What a reader has said about the whole study."""
+
+    gland_outlined: bool = False
+    """The outline of the gland or of its zones is the reader's."""
+    index_lesion: int | None = None
+    seminal_vesicle_invasion: VesicleInvasion | None = None
+    pi_qual: Annotated[int, Field(ge=1, le=3)] | None = None
+    precise: Category | None = None
+
+
+class StudyEstimate(_Frozen):
+    """What the model said about the study before a reader changed it."""
+
+    category: Category | None = None
+    gland_volume_ml: float | None = None
+
+
 class Findings(BaseFindings):
+    """All that is reported about one study."""
+
     series: SeriesUsed = SeriesUsed()
     category: Category | None = None
     gland: Gland | None = None
@@ -97,11 +195,21 @@ class Findings(BaseFindings):
     psa_density_ng_ml2: float | None = None
     review: Reviewed | None = None
     corrected: bool = False
-    """The outlines are a reader's."""
+    """Some outline is a reader's."""
+    reader: StudyReading | None = None
+    estimate: StudyEstimate | None = None
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """Those of the notes that a reader must not miss."""
     models: str | None = None
     """The bundle's version."""
+    outside_models: tuple[str, ...] = ()
+    uncalibrated: bool = False
+    category_thresholds: tuple[float, ...] = ()
+    """The lowest probabilities of categories 2, 3 and 4."""
     calibration_note: str | None = Field(default=None, exclude=True)
+    offers: Mapping[str, Offer] = Field(default_factory=dict, exclude=True)
+    rejected_lesions: tuple[Lesion, ...] = Field(default=(), exclude=True)
     maps: InstanceOf[Maps] | None = Field(default=None, exclude=True, repr=False)
 
     @model_validator(mode="after")
@@ -114,16 +222,42 @@ class Findings(BaseFindings):
         return self
 
     @property
+    def reading(self) -> StudyReading:
+        """As `reader`, but empty where the reader set nothing."""
+        return self.reader or StudyReading()
+
+    @property
+    def reviewer(self) -> str | None:
+        """The reader who released these findings."""
+        return self.review.reviewer if self.review else None
+
+    @property
+    def scored_by_reader(self) -> bool:
+        """Whether the study's category is one that the reader gave to a lesion."""
+        return any(lesion.scored_by_reader and lesion.category == self.category for lesion in self.lesions or ())
+
+    @property
+    def psa_density_is_raised(self) -> bool:
+        """Whether the density has reached the level from which guidelines weigh a biopsy."""
+        return (self.psa_density_ng_ml2 or 0) >= RAISED_PSA_DENSITY
+
+    @property
+    def minor_notes(self) -> tuple[str, ...]:
+        """The notes that are not warnings."""
+        return tuple(note for note in self.notes if note not in self.warnings)
+
+    @property
     def mask_volumes(self) -> dict[str, Volume]:
+        """As `masks`, in the node's own type."""
         if self.maps is None:
             return {}
         zones = self.maps.zones.voxels
         arrays = {"gland": zones > 0, "zones": zones}
-        arrays |= {
-            f"lesion_{one.number}": mask for one, mask in zip(self.lesions or (), self.maps.lesions, strict=True)
-        }
+        for lesion, mask in zip(self.lesions or (), self.maps.lesions, strict=True):
+            arrays[f"lesion_{lesion.number}"] = mask
         if self.maps.extension is not None and self.maps.sextant_index is not None:
-            arrays |= {"extension": self.maps.extension, "sextants": (self.maps.sextant_index + 1) * (zones > 0)}
+            arrays["extension"] = self.maps.extension
+            arrays["sextants"] = (self.maps.sextant_index + 1) * (zones > 0)
         return {name: self.maps.on_t2(voxels) for name, voxels in arrays.items()}
 
     @property
@@ -132,8 +266,10 @@ class Findings(BaseFindings):
         return {name: volume.to_sitk() for name, volume in self.mask_volumes.items()}
 
 
-def study_category(sextants: dict[Sextant, SextantFinding]) -> int | None:
+def study_category(sextants: Mapping[Sextant, SextantFinding]) -> int | None:
     """The highest sextant's. It cannot be low while a part of the gland went unseen."""
     categories = [sextant.category for sextant in sextants.values()]
     highest = max((category or 0 for category in categories), default=0)
-    return None if highest < REPORTED_FROM_CATEGORY and None in categories else highest
+    if highest < REPORTED_FROM_CATEGORY and None in categories:
+        return None
+    return highest

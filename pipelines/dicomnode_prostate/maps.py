@@ -1,13 +1,39 @@
-"""The voxels behind the findings: masks, and the images that pictures show them on."""
+"""The voxels behind the findings: masks, and the images that they are shown on."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from dicomnode.imaging.grid import Grid, Mask
+from dicomnode.imaging.grid import Box, Floats, Grid, Mask
 from dicomnode.imaging.volume import Volume
+from dicomnode_prostate.anatomy.zones import Anatomy
+
+ADC_WINDOW = (300.0, 2200.0)
+
+
+@dataclass(frozen=True)
+class ShownImage:
+    """An image around the gland, with all of its slices."""
+
+    volume: Volume
+    """Upright, and in true units."""
+    label: str
+    window: tuple[float, float]
+    """The values that are shown as black and as white."""
+    series_number: int | None = None
+    image_numbers: tuple[int | None, ...] = ()
+    """For each slice. Empty where the image was computed, or did not come as DICOM."""
+    approximate: bool = False
+    """Release 0.1.0 kept only 256 grey levels within the window."""
+
+    def image_number_at(self, point_lps_mm: ArrayLike) -> int | None:
+        """The number of the image that holds a point."""
+        if not self.image_numbers:
+            return None
+        return self.image_numbers[round(self.volume.grid.to_index(point_lps_mm)[0])]
 
 
 @dataclass(frozen=True)
@@ -24,44 +50,48 @@ class Maps:
     extension: Mask | None = None
     sextant_index: NDArray[np.uint8] | None = None
     suspicion: NDArray[np.uint8] | None = None
-    """UCNet's probability of significant cancer at each voxel, in per cent."""
-    images: dict[str, Volume] = field(default_factory=dict)
-    """Around the gland, in 8 bits as they are shown."""
+    """The model's probability of significant cancer at each voxel, in whole per cent, rounded down."""
+    images: dict[str, ShownImage] = field(default_factory=dict)
+    """`t2`, and where there is diffusion also `adc` and `high_b`."""
 
     def on_t2(self, voxels: NDArray[Any]) -> Volume:
+        """An array of these maps on the whole T2."""
         return self.zones.with_voxels(voxels).resampled_labels(self.t2_grid)
 
+    @property
+    def canvas(self) -> Grid:
+        """The grid on which a reader draws. The grid of `zones` is a part of it."""
+        return self.images["t2"].volume.grid
 
-_OPTIONAL = ("extension", "sextant_index", "suspicion")
+    @cached_property
+    def box_on_canvas(self) -> Box:
+        """Where the arrays lie on the canvas."""
+        first = np.rint(self.canvas.to_index(self.zones.grid.origin_lps_mm)).astype(int).tolist()
+        return tuple(slice(start, start + size) for start, size in zip(first, self.zones.grid.shape, strict=True))
+
+    def on_canvas(self, voxels: NDArray[Any]) -> NDArray[Any]:
+        """An array of these maps on the canvas."""
+        whole = np.zeros(self.canvas.shape, voxels.dtype)
+        whole[self.box_on_canvas] = voxels
+        return whole
+
+    @cached_property
+    def anatomy(self) -> Anatomy:
+        """The zones, with what follows from them."""
+        return Anatomy(self.zones)
+
+    @cached_property
+    def adc_on_canvas(self) -> Floats | None:
+        """The ADC at each voxel of the canvas."""
+        if "adc" not in self.images:
+            return None
+        return self.images["adc"].volume.resampled(self.canvas).voxels
 
 
-def as_arrays(maps: Maps) -> dict[str, Any]:
-    """For an .npz file, which `from_arrays` reads."""
-    arrays: dict[str, Any] = {name: one for name in _OPTIONAL if (one := getattr(maps, name)) is not None}
-    arrays |= {"zones": maps.zones.voxels, "zones_grid": _packed(maps.zones.grid), "t2_grid": _packed(maps.t2_grid)}
-    arrays |= {name: np.packbits(np.array(getattr(maps, name), bool)) for name in ("lesions", "lesion_extensions")}
-    for name, image in maps.images.items():
-        arrays |= {f"image_{name}": image.voxels, f"grid_{name}": _packed(image.grid)}
-    return arrays | {"lesion_count": len(maps.lesions)}
-
-
-def from_arrays(arrays: Any) -> Maps:
-    zones = Volume(arrays["zones"], _unpacked(arrays["zones_grid"]))
-    shape = (int(arrays["lesion_count"]), *zones.grid.shape)
-    lesions, extensions = (
-        tuple(np.unpackbits(arrays[name], count=int(np.prod(shape))).reshape(shape).view(bool))
-        for name in ("lesions", "lesion_extensions")
-    )
-    names = [key.removeprefix("image_") for key in arrays if key.startswith("image_")]
-    images = {name: Volume(arrays[f"image_{name}"], _unpacked(arrays[f"grid_{name}"])) for name in names}
-    optional = {name: arrays[name] for name in _OPTIONAL if name in arrays}
-    return Maps(zones, _unpacked(arrays["t2_grid"]), lesions, extensions, images=images, **optional)
-
-
-def _packed(grid: Grid) -> NDArray[np.float64]:
-    return np.vstack([grid.shape, grid.origin_lps_mm, grid.steps_lps_mm])
-
-
-def _unpacked(rows: NDArray[np.float64]) -> Grid:
-    slices, height, width = map(int, rows[0])
-    return Grid((slices, height, width), rows[1], rows[2:])
+def upright(volume: Volume) -> Volume:
+    """The same voxels in the order of `Grid.upright`."""
+    grid = volume.grid.upright()
+    turn = np.rint(grid.steps_lps_mm @ np.linalg.inv(volume.grid.steps_lps_mm))
+    voxels = volume.voxels.transpose(np.abs(turn).argmax(axis=1))
+    backwards = np.flatnonzero(turn.sum(axis=1) < 0).tolist()
+    return Volume(np.ascontiguousarray(np.flip(voxels, backwards)), grid)

@@ -9,22 +9,25 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydicom import Dataset, uid
 
 from dicomnode.choice import Choice
-from dicomnode.clinical import Clinical, ReviewItem
+from dicomnode.clinical import Clinical, Offer
 from dicomnode.imaging.study import Study
 from dicomnode.imaging.volume import Volume
 from dicomnode.outputs import Output
-from dicomnode.pipeline import Change, Encoder, Pipeline, Slices, Status
+from dicomnode.pipeline import Change, Encoder, Pipeline, Status
+from dicomnode.review import Cell, Comparison, Measured, Outline, Review, ReviewItem, Viewer
 from dicomnode_prostate import compare, saved, wording
 from dicomnode_prostate.clinical import PSA, TREATED
 from dicomnode_prostate.findings import Findings
 from dicomnode_prostate.outputs import tables
-from dicomnode_prostate.review import amend
+from dicomnode_prostate.review import amend, page
+from dicomnode_prostate.review.earlier import compare_with_earlier
 from dicomnode_prostate.selection import series
 from dicomnode_prostate.settings import AnalysisSettings
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from dicomnode.imaging.segments import Segmentation
     from dicomnode.inference import Compute
     from dicomnode_prostate.analysis.analyser import ProstateAnalyser
 
@@ -33,11 +36,15 @@ _CAPTURE = (uid.SecondaryCaptureImageStorage,)
 
 
 def shipped_bundle() -> Path:
+    """The folder of the models that come with the package."""
     return Path(str(files("dicomnode_bundle")))
 
 
 class ProstatePipeline(Pipeline[Findings]):
+    """Outlines the gland on prostate MRI, finds lesions, and gives each a category. `Pipeline` explains the methods."""
+
     settings_type = AnalysisSettings
+    settings: AnalysisSettings
     findings_type = Findings
     sop_classes = frozenset(_MR_CLASSES)
     outputs: ClassVar = {
@@ -56,6 +63,8 @@ class ProstatePipeline(Pipeline[Findings]):
     report_template = files("dicomnode_prostate").joinpath("outputs/report.txt.jinja").read_text(encoding="utf-8")
     table_columns = tables.COLUMNS
     clinical_fields = (PSA, TREATED)
+    decision_columns = page.DECISION_COLUMNS
+    takes_outlines = True
 
     def choose(self, study: Study) -> Choice:
         return series.choose(study, self.settings)
@@ -66,7 +75,7 @@ class ProstatePipeline(Pipeline[Findings]):
         return ProstateAnalyser(models or shipped_bundle(), compute, self.settings)
 
     def refusal(self, choice: Choice, status: Status, reason: str) -> Findings:
-        return Findings(status=status, reason=reason, series=series.series_used(choice))
+        return Findings(status=status, reason=reason, series=series.series_used(choice), offers=choice.offers)
 
     def encoders(self) -> Mapping[str, Encoder[Findings]]:
         from dicomnode_prostate.outputs import captures, fusion, pdf, probability_map, seg, sr
@@ -102,10 +111,39 @@ class ProstatePipeline(Pipeline[Findings]):
         return amend.amend(findings, clinical)
 
     def review_items(self, findings: Findings) -> list[ReviewItem]:
-        return amend.review_items(findings)
+        return list(page.measure(findings, Clinical()).items)
+
+    def measure(self, analysis: Findings, clinical: Clinical) -> Measured[Findings]:
+        return page.measure(analysis, clinical)
 
     def model_version(self, findings: Findings) -> str | None:
         return findings.models
+
+    def viewer(self, analysis: Findings) -> Viewer | None:
+        return page.viewer(analysis)
+
+    def outline_at(self, analysis: Findings, voxel: tuple[int, int, int], image: str | None = None) -> Outline:
+        from dicomnode_prostate.review.click import outline_at
+
+        return outline_at(analysis, voxel, image)
+
+    def review_from(self, analysis: Findings, segmentation: "Segmentation") -> Review:
+        from dicomnode_prostate.review.foreign import review_from
+
+        return review_from(analysis, segmentation)
+
+    def diagram(self, findings: Findings) -> "Image | None":
+        from dicomnode_prostate.pictures.sector_map import draw_sector_map
+
+        if findings.lesions is None:
+            return None
+        return draw_sector_map(findings.lesions, findings.rejected_lesions)
+
+    def offered_values(self, analysis: Findings) -> Mapping[str, Offer]:
+        return analysis.offers
+
+    def compare_with_earlier(self, findings: Findings, earlier: Findings) -> Comparison:
+        return compare_with_earlier(findings, earlier)
 
     def save(self, findings: Findings) -> bytes:
         return saved.save(findings)
@@ -118,16 +156,11 @@ class ProstatePipeline(Pipeline[Findings]):
 
         return None if findings.status is Status.IGNORED else draw_summary(findings, revision)
 
-    def slices(self, findings: Findings) -> Slices | None:
-        from dicomnode_prostate.pictures.panels import slices
-
-        return slices(findings)
-
     def masks(self, findings: Findings) -> Mapping[str, Volume]:
         return findings.mask_volumes
 
     def report_values(self, findings: Findings) -> dict[str, Any]:
         return super().report_values(findings) | tables.sentences(findings)
 
-    def table_rows(self, findings: Findings) -> Mapping[str, list[dict[str, Any]]]:
+    def table_rows(self, findings: Findings) -> Mapping[str, list[dict[str, Cell]]]:
         return tables.rows(findings)

@@ -2,88 +2,67 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 import cc3d
 import numpy as np
 
 from dicomnode.imaging.grid import Floats, Mask
-from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.anatomy.shapes import Capsule, distance_outside_mm
+from dicomnode_prostate.anatomy.capsule import Surroundings as Surroundings
+from dicomnode_prostate.anatomy.shapes import distance_outside_mm
+from dicomnode_prostate.settings import RULES as RULES
+from dicomnode_prostate.settings import ExtensionRule
 
-# Half of the paper's 18.6 mm dilation kernel.
-REACH_MM = 9.3
 _BESIDE_LESION_MM = 5.0
 
 
-class ExtensionRule(NamedTuple):
-    alpha: float
-    contact_mm: float
-    depth_mm: float
-    """How far past the capsule a component must reach. At 0, one voxel of error in the outline is enough."""
-    needs_lesion: bool
+def extending_components(cancer: Floats, around: Surroundings, rule: ExtensionRule) -> list[Mask]:
+    """The connected regions of the map that pass the paper's two rules."""
+    gland = around.gland.voxels
+    marked = cancer > rule.alpha
+    if not (marked & ~gland).any():
+        return []
+    components = cc3d.connected_components(marked & around.within_reach, connectivity=26)
+    crossing = np.intersect1d(components[gland], components[around.depth_mm > rule.depth_mm])  # Rule I
+    masks = (components == label for label in crossing if label)
+    return [mask for mask in masks if around.capsule.crossing_mm(mask) >= rule.contact_mm]  # Rule II
 
 
-RULES = {
-    "depth": ExtensionRule(alpha=0.5, contact_mm=10.0, depth_mm=3.0, needs_lesion=True),
-    "paper": ExtensionRule(alpha=0.3, contact_mm=10.0, depth_mm=0.0, needs_lesion=False),
-}
+def extending_regions(cancer: Floats, around: Surroundings, lesions: Sequence[Mask], rule: ExtensionRule) -> list[Mask]:
+    """For each lesion, the region by which it crosses the capsule, or an empty mask.
+
+    A region that touches no lesion is left out under either rule, since a reader would have nothing to reject.
+    """
+    components = extending_components(cancer, around, rule)
+    return [_region_of(lesion, components, around, rule) for lesion in lesions]
 
 
-class Surroundings:
-    """The gland's capsule, and how far outside it each voxel lies."""
-
-    def __init__(self, gland: Volume) -> None:
-        self.gland = gland
-
-    @cached_property
-    def capsule(self) -> Capsule:
-        return Capsule(self.gland)
-
-    @cached_property
-    def depth_mm(self) -> Floats:
-        """In 3D. Where the gland tapers, a distance within the slice would overstate it."""
-        return distance_outside_mm(self.gland)
-
-    @cached_property
-    def within_reach(self) -> Mask:
-        return distance_outside_mm(self.gland, in_plane=True) <= REACH_MM
+def _region_of(lesion: Mask, components: Sequence[Mask], around: Surroundings, rule: ExtensionRule) -> Mask:
+    region = np.zeros_like(lesion)
+    for component in components:
+        if component[lesion].any():
+            region |= component
+    if not region.any() or not rule.needs_lesion:
+        return region
+    # One component can run on to another place on the capsule, which is not this lesion's doing.
+    region &= distance_outside_mm(around.gland.with_voxels(lesion)) <= _BESIDE_LESION_MM
+    deep_enough = around.depth_mm[region].max() > rule.depth_mm
+    if deep_enough and around.capsule.crossing_mm(region) >= rule.contact_mm:
+        return region
+    return np.zeros_like(lesion)
 
 
+# Until the analyser calls report.findings_of.
 @dataclass(frozen=True)
 class Extension:
     flagged: Mask
-    """The voxels that make a sextant positive."""
     beyond_capsule: Mask
     contact_mm_by_lesion: tuple[float | None, ...]
-    """None for a lesion without extension."""
     by_lesion: tuple[Mask, ...]
 
 
-def extending_components(cancer: Floats, around: Surroundings, rule: ExtensionRule) -> list[Mask]:
-    gland = around.gland.voxels
-    components = cc3d.connected_components((cancer > rule.alpha) & around.within_reach, connectivity=26)
-    crossing = np.intersect1d(components[gland], components[around.depth_mm > rule.depth_mm])  # Rule I
-    masks = (components == label for label in crossing if label)
-    return [mask for mask in masks if around.capsule.contact_mm(mask) >= rule.contact_mm]  # Rule II
-
-
 def find_extension(cancer: Floats, around: Surroundings, lesions: Sequence[Mask], rule: ExtensionRule) -> Extension:
-    gland = around.gland
-    components = extending_components(cancer, around, rule)
-    contacts, by_lesion = [], []
-    for lesion in lesions:
-        own = np.zeros_like(lesion)
-        for component in components:
-            if (component & lesion).any():
-                own |= component
-        if rule.needs_lesion and own.any():
-            # One component can run on to another place on the capsule, which is not this lesion's doing.
-            own &= distance_outside_mm(gland.with_voxels(lesion)) <= _BESIDE_LESION_MM
-        contact_mm = around.capsule.contact_mm(own)
-        extends = own.any() and around.depth_mm[own].max() > rule.depth_mm and contact_mm >= rule.contact_mm
-        contacts.append(contact_mm if extends else None)
-        by_lesion.append(own & ~gland.voxels & extends)
-    flagged = np.any([np.zeros_like(gland.voxels), *by_lesion, *([] if rule.needs_lesion else components)], axis=0)
-    return Extension(flagged, flagged & ~gland.voxels, tuple(contacts), tuple(by_lesion))
+    regions = extending_regions(cancer, around, lesions, rule)
+    by_lesion = tuple(region & ~around.gland.voxels for region in regions)
+    flagged = np.any([np.zeros_like(around.gland.voxels), *by_lesion], axis=0)
+    contacts = tuple(around.capsule.crossing_mm(region) if region.any() else None for region in regions)
+    return Extension(flagged, flagged, contacts, by_lesion)

@@ -1,18 +1,30 @@
 """Measurements of masks, in millimetres."""
 
-import cc3d
 import numpy as np
-import SimpleITK as sitk
+from numpy.typing import NDArray
 
 from dicomnode.imaging.grid import Floats, Grid, Mask, bounding_box
 from dicomnode.imaging.volume import Volume
 
-_CAPSULE_SMOOTHING_MM = 1.0
 _FAR_MM = 1000.0
+
+
+def voxels_of(mask: Mask) -> NDArray[np.intp]:
+    """The indices of a mask's voxels, a row for each. It is several times quicker than `np.argwhere`."""
+    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape))
+
+
+def centre_voxel(mask: Mask) -> Floats:
+    """The mean of the indices of a mask's voxels."""
+    per_row = np.count_nonzero(mask, axis=2)
+    counts = (per_row.sum(axis=1), per_row.sum(axis=0), np.count_nonzero(mask, axis=(0, 1)))
+    return np.array([count @ np.arange(len(count)) / count.sum() for count in counts])
 
 
 def distance_outside_mm(mask: Volume, in_plane: bool = False) -> Floats:
     """From each voxel to the nearest voxel of the mask: zero inside it."""
+    import SimpleITK as sitk
+
     image = mask.to_sitk()
     if in_plane:
         image.SetSpacing((*image.GetSpacing()[:2], _FAR_MM))
@@ -20,20 +32,63 @@ def distance_outside_mm(mask: Volume, in_plane: bool = False) -> Floats:
     return np.asarray(np.where(mask.voxels, 0, sitk.GetArrayFromImage(distance)))
 
 
+def filled(mask: Mask) -> Mask:
+    """Closes the holes in each slice, such as the urethra or a cyst."""
+    import cc3d
+
+    closed = mask.copy()
+    for plane in closed:
+        background = cc3d.connected_components(np.pad(~plane, 1, constant_values=True), connectivity=4)
+        plane |= background[1:-1, 1:-1] != background[0, 0]
+    return closed
+
+
 def longest_axial_diameter_mm(mask: Volume) -> float:
     """The longest line between two voxels of one slice, edge to edge."""
-    pixel_mm, longest = mask.grid.spacing_mm[1:], 0.0
-    for plane in mask.voxels:
-        rows = np.flatnonzero(plane.any(axis=1))
-        if rows.size:
-            ends = (plane[rows].argmax(axis=1), plane.shape[1] - 1 - plane[rows, ::-1].argmax(axis=1))
-            points = np.column_stack([np.tile(rows, 2), np.concatenate(ends)]) * pixel_mm
-            longest = max(longest, np.linalg.norm(points[:, None] - points, axis=2).max() + pixel_mm.mean())
-    return float(longest)
+    pixel_mm = mask.grid.spacing_mm[1:]
+    longest_mm = 0.0
+    for plane in mask.voxels[bounding_box(mask.voxels)]:
+        points = row_ends(plane) * pixel_mm
+        if len(points):
+            between_centres = np.linalg.norm(points[:, None] - points, axis=2).max()
+            longest_mm = max(longest_mm, between_centres + pixel_mm.mean())
+    return float(longest_mm)
+
+
+def size_mm(mask: Volume) -> float:
+    """The greatest dimension in the axial, sagittal or coronal plane. The mask lies on an upright grid."""
+    voxels = mask.voxels[bounding_box(mask.voxels)]
+    slice_mm, row_mm, column_mm = mask.grid.spacing_mm
+    coronal = _longest_across_slices_mm(voxels, slice_mm, column_mm)
+    sagittal = _longest_across_slices_mm(voxels.transpose(0, 2, 1), slice_mm, row_mm)
+    return max(longest_axial_diameter_mm(mask), coronal, sagittal)
+
+
+def _longest_across_slices_mm(voxels: Mask, slice_mm: float, pixel_mm: float) -> float:
+    """The longest line in any plane that the first and the last axis span."""
+    present = voxels.any(axis=2)
+    first = voxels.argmax(axis=2)
+    after_last = voxels.shape[2] - voxels[..., ::-1].argmax(axis=2)
+    slices = np.arange(len(voxels))
+    between_slices_mm = np.abs(slices[:, None] - slices)[..., None] * slice_mm
+    # A slanted line ends in the middle of its slices. Ending at their corners would add 2 mm to a ball of 14 mm.
+    slanted = np.hypot(between_slices_mm, (after_last[:, None] - first) * pixel_mm)
+    straight = between_slices_mm + slice_mm
+    return float((np.maximum(slanted, straight) * (present[:, None] & present)).max())
+
+
+def row_ends(mask: Mask) -> NDArray[np.intp]:
+    """The indices of the first and last voxel of each row. They include every corner of the mask's convex hull."""
+    rows = np.nonzero(mask.any(axis=-1))
+    lines = mask[rows]
+    first = lines.argmax(axis=1)
+    last = mask.shape[-1] - 1 - lines[:, ::-1].argmax(axis=1)
+    return np.vstack([np.column_stack([*rows, first]), np.column_stack([*rows, last])])
 
 
 def widest_slice(mask: Mask) -> int:
-    return int(mask.sum(axis=(1, 2)).argmax())
+    """The slice that holds most of a mask."""
+    return int(np.argmax([np.count_nonzero(plane) for plane in mask]))
 
 
 def patient_axes(upright: Grid) -> Floats:
@@ -46,42 +101,6 @@ def patient_axes(upright: Grid) -> Floats:
 
 
 def extent_mm(mask: Volume) -> Floats:
-    """Along `patient_axes`, edge to edge."""
-    offsets = np.argwhere(mask.voxels) @ mask.grid.steps_lps_mm @ patient_axes(mask.grid).T
+    """The size along each of `patient_axes`, edge to edge."""
+    offsets = row_ends(mask.voxels) @ mask.grid.steps_lps_mm @ patient_axes(mask.grid).T
     return np.asarray(np.ptp(offsets, axis=0) + mask.grid.spacing_mm)
-
-
-class Capsule:
-    """The gland's outline in each slice, traced between voxels. Counting border voxels would be off by up to 30%."""
-
-    def __init__(self, gland: Volume) -> None:
-        self.gland = gland
-        level = gland.smoothed((0, _CAPSULE_SMOOTHING_MM, _CAPSULE_SMOOTHING_MM)).voxels - 0.5
-        self._lengths_mm = _marching_square_lengths(level, gland.grid.spacing_mm[1:])
-
-    def contact_mm(self, lesion: Mask) -> float:
-        """The longest unbroken stretch of capsule, in any one slice, that runs through or along the lesion."""
-        if not lesion.any():
-            return 0.0
-        box = bounding_box(lesion, (0, 1, 1))
-        corners = lesion[box]
-        touched = corners[:, :-1, :-1] | corners[:, :-1, 1:] | corners[:, 1:, :-1] | corners[:, 1:, 1:]
-        lengths = self._lengths_mm[box][:, : touched.shape[1], : touched.shape[2]] * touched
-        runs = (np.bincount(cc3d.connected_components(plane > 0).ravel(), plane.ravel()) for plane in lengths)
-        return float(max(run.max() for run in runs))
-
-
-def _marching_square_lengths(level: Floats, pixel_mm: Floats) -> Floats:
-    """The length of the zero line within each square of four neighbouring voxels."""
-    corners = np.stack([level[:, :-1, :-1], level[:, :-1, 1:], level[:, 1:, 1:], level[:, 1:, :-1]], axis=-1)
-    inside = corners > 0
-    crossed_edges = inside != np.roll(inside, -1, axis=-1)
-    # After smoothing, a square that the line crosses twice is too rare to matter.
-    squares = crossed_edges.sum(axis=-1) == 2
-    values, edges = corners[squares], np.nonzero(crossed_edges[squares])[1].reshape(-1, 2)
-    start, end = np.take_along_axis(values, edges, 1), np.take_along_axis(values, (edges + 1) % 4, 1)
-    places = np.array([(0, 0), (0, 1), (1, 1), (1, 0)]) * pixel_mm
-    points = places[edges] + (start / (start - end))[..., None] * (places[(edges + 1) % 4] - places[edges])
-    lengths = np.zeros(squares.shape)
-    lengths[squares] = np.linalg.norm(points[:, 0] - points[:, 1], axis=1)
-    return lengths

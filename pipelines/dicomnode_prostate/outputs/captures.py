@@ -32,7 +32,7 @@ def encode_overlay(findings: Findings, context: ResultContext) -> list[Dataset]:
     order = sorted(range(len(t2)), key=lambda index: (t2.instances[index].header.image_number or 0, index))
     captures = []
     for number, index in enumerate(order, 1):
-        capture = _capture(context, "overlay", number, pictures[index])
+        capture = _capture(context, "overlay", number, np.asarray(pictures[index]))
         for keyword in _OF_THE_SLICE:
             capture.add(sources[index][keyword])
         capture.PositionReferenceIndicator = None

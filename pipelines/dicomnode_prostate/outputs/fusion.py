@@ -9,9 +9,9 @@ from pydicom import Dataset
 from dicomnode.imaging.grid import Floats, Mask
 from dicomnode.imaging.stack import Stack
 from dicomnode.result_context import ResultContext, image_reference
-from dicomnode_prostate.analysis.gland import filled
+from dicomnode_prostate.anatomy.shapes import filled
 from dicomnode_prostate.findings import Findings
-from dicomnode_prostate.outputs.structures import Structure, structures
+from dicomnode_prostate.structures import Kind, Structure, structures
 
 # A little inside the voxels' edges, so that a reader which rounds each point to a voxel stays within the mask.
 _LEVEL = 0.55
@@ -53,7 +53,7 @@ def encode_rtstruct(findings: Findings, context: ResultContext) -> list[Dataset]
         _item(FrameOfReferenceUID=frame_uid, RTReferencedStudySequence=[study])
     ]
     result.StructureSetROISequence, result.ROIContourSequence, result.RTROIObservationsSequence = [], [], []
-    for number, one in enumerate(structures(findings, "gland", "lesion"), 1):
+    for number, one in enumerate(structures(findings, Kind.GLAND, Kind.LESION), 1):
         result.StructureSetROISequence.append(
             _item(
                 ROINumber=number,

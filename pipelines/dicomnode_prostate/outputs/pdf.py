@@ -31,7 +31,9 @@ def _pdf(findings: Findings, revision: int, title: str) -> bytes:
     from reportlab.lib.styles import getSampleStyleSheet
 
     lines = [wording.impression(findings), wording.gland_line(findings)]
-    lines += [f"{wording.lesion_line(one)}. Sectors: {wording.sectors(one)}." for one in findings.lesions or ()]
+    lines += [
+        f"{wording.lesion_line(one, findings)}. Sectors: {wording.sectors(one)}." for one in findings.lesions or ()
+    ]
     lines += [*wording.review_lines(findings)[1:], *findings.notes]
     lines += [wording.LIMITS if findings.sextants else "", wording.disclaimer(findings)]
     picture, jpeg, buffer = draw_summary(findings, revision), io.BytesIO(), io.BytesIO()

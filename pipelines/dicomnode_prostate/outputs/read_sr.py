@@ -9,10 +9,9 @@ from pydicom.sr.coding import Code
 from pydicom.uid import ComprehensiveSRStorage
 
 from dicomnode.pipeline import Status
-from dicomnode_prostate import codes
+from dicomnode_prostate import codes, structures
 from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.findings import Findings, Lesion, SextantFinding
-from dicomnode_prostate.outputs import structures
 
 Key = TypeVar("Key")
 

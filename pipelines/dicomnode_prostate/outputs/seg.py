@@ -8,7 +8,7 @@ from dicomnode import __version__
 from dicomnode.result_context import ResultContext, refer_to_frames
 from dicomnode_prostate import codes
 from dicomnode_prostate.findings import Findings
-from dicomnode_prostate.outputs.structures import structures
+from dicomnode_prostate.structures import Kind, structures
 
 _ANATOMY = {"gland": codes.PROSTATE, **codes.ZONES, "sextant": codes.PROSTATE}
 _ABNORMAL = {"lesion": codes.LESION, "extension": codes.EXTENSION}
@@ -21,7 +21,7 @@ def coding_schemes() -> list[hd.coding_schemes.CodingSchemeIdentificationItem]:
 def encode_seg(findings: Findings, context: ResultContext, with_sextants: bool) -> list[Dataset]:
     if findings.maps is None:
         return []
-    kinds = {*_ANATOMY, *_ABNORMAL} - (set() if with_sextants else {"sextant"})
+    kinds = set(Kind) - (set() if with_sextants else {Kind.SEXTANT})
     t2, segments = context.choice.inputs["t2"], structures(findings, *kinds)
     algorithm = hd.AlgorithmIdentificationSequence(codes.ALGORITHM_NAME, codes.ARTIFICIAL_INTELLIGENCE, __version__)
     descriptions = [

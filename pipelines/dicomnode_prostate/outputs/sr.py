@@ -10,10 +10,9 @@ from pydicom.uid import ComprehensiveSRStorage
 
 from dicomnode import __version__
 from dicomnode.result_context import MANUFACTURER, ResultContext, derived_uid
-from dicomnode_prostate import codes, wording
+from dicomnode_prostate import codes, structures, wording
 from dicomnode_prostate.anatomy.sextants import Sextant
 from dicomnode_prostate.findings import Findings, Lesion, SextantFinding
-from dicomnode_prostate.outputs import structures
 from dicomnode_prostate.outputs.seg import coding_schemes
 
 _DEVICE = hd.sr.CodedConcept("121007", "DCM", "Device")
@@ -71,7 +70,7 @@ def _impression(findings: Findings, context: ResultContext) -> Any:
     review, revision = findings.review, context.lineage.revision
     texts = [
         (codes.IMPRESSION, wording.impression(findings)),
-        *((codes.IN_BRIEF, wording.lesion_line(lesion)) for lesion in findings.lesions or ()),
+        *((codes.IN_BRIEF, wording.lesion_line(lesion, findings)) for lesion in findings.lesions or ()),
         (codes.IN_BRIEF, wording.gland_line(findings)),
         (codes.REVIEWER, review.reviewer if review else None),
         *((codes.REJECTED, line) for line in (review.rejected if review else ())),

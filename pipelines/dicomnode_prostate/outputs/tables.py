@@ -6,7 +6,9 @@ from dicomnode_prostate import wording
 from dicomnode_prostate.findings import Findings, Gland, Lesion, SextantFinding
 
 _CENTROID = ("centroid_x_mm", "centroid_y_mm", "centroid_z_mm")
-_AS_THEY_ARE = tuple(name for name in Lesion.model_fields if name not in ("number", "centroid_lps_mm"))
+_AS_THEY_ARE = tuple(
+    name for name in Lesion.model_fields if name not in ("number", "centroid_lps_mm", "reader", "estimate")
+)
 
 COLUMNS = {
     "studies": ("models", "category", "lesion_count", *(f"gland_{name}" for name in Gland.model_fields), "notes"),
@@ -37,7 +39,7 @@ def sentences(findings: Findings) -> dict[str, Any]:
     return {
         "impression": wording.impression(findings),
         "gland_line": wording.gland_line(findings),
-        "lesion_lines": [wording.lesion_line(lesion) for lesion in findings.lesions or ()],
+        "lesion_lines": [wording.lesion_line(lesion, findings) for lesion in findings.lesions or ()],
         "review_lines": wording.review_lines(findings),
         "limits": wording.LIMITS,
         "disclaimer": wording.disclaimer(findings),

@@ -1,17 +1,20 @@
 """Thin outlines on each slice of the T2, pixel for pixel as the scanner stored it."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-from dicomnode.imaging.grid import Floats, Grid, bounding_box
+from dicomnode.imaging.grid import Floats, Grid
 from dicomnode.imaging.volume import Volume
+from dicomnode.review import Colour
 from dicomnode_prostate import wording
-from dicomnode_prostate.analysis.display import in_8_bits, t2_window
+from dicomnode_prostate.anatomy.shapes import voxels_of
 from dicomnode_prostate.findings import Findings
-from dicomnode_prostate.outputs.structures import structures
-from dicomnode_prostate.pictures.canvas import WHITE, rim, write
-from dicomnode_prostate.pictures.panels import beside, has_extension
+from dicomnode_prostate.pictures.canvas import WHITE, beside, in_8_bits, rim, write
+from dicomnode_prostate.pictures.panels import outlined_structures
+from dicomnode_prostate.structures import Kind, Structure
 
 
 def patient_orientation(grid: Grid) -> list[str]:
@@ -24,47 +27,71 @@ def _towards(direction: Floats) -> str:
     return ("LPH" if direction[axis] > 0 else "RAF")[axis]
 
 
-def draw_overlay(findings: Findings, t2: Volume, revision: int) -> list[NDArray[np.uint8]]:
+def draw_overlay(findings: Findings, t2: Volume, revision: int) -> list[Image.Image]:
+    """A picture for each slice of the whole T2, in its stored order."""
     maps = findings.maps
     assert maps is not None
-    shown = [
-        one._replace(mask=maps.on_t2(one.mask).voxels) for one in structures(findings, "gland", "extension", "lesion")
-    ]
-    shown.sort(key=lambda one: one.kind == "lesion")
     _, rows, columns = t2.grid.shape
-    box = bounding_box(np.any([one.mask for one in shown], axis=0), (0, 2, 2))
-    centre = np.array([(axis.start + axis.stop) / 2 for axis in box[1:]])
-    rims, grey = [rim(one.mask[:, box[1], box[2]], 1) for one in shown], in_8_bits(t2.voxels, t2_window(t2, maps.zones))
-    size, heading = max(11, columns // 32), "AI, for research" + (f", rev {revision}" if revision > 1 else "")
-    if wording.unseen(findings):
-        heading += ". INCOMPLETE: see the summary"
+    box = (slice(0, len(t2.voxels)), *t2.grid.box_around(maps.zones.grid, 2)[1:])
+    near_gland = t2.grid.cropped(box)
+    corner = (box[2].start, box[1].start)
+    shown = [
+        replace(structure, mask=maps.zones.with_voxels(structure.mask).resampled_labels(near_gland).voxels)
+        for structure in outlined_structures(findings)
+    ]
+    size = max(11, columns // 32)
+    headings = _headings(findings, revision)
     pictures = []
-    for index, plane in enumerate(grey):
-        pixels = np.array(Image.fromarray(plane).convert("RGB"))
-        for one, outline in zip(shown, rims, strict=True):
-            pixels[box[1:]][outline[index]] = one.rgb
-        picture = Image.fromarray(pixels)
-        write(picture, (4, size), heading, size, halo=True)
+    for index, plane in enumerate(t2.voxels):
+        picture = Image.fromarray(in_8_bits(plane, maps.images["t2"].window)).convert("RGB")
+        in_slice = [structure for structure in shown if structure.mask[index].any()]
+        for structure in in_slice:
+            picture.paste(structure.rgb, corner, Image.fromarray(rim(structure.mask[index], 1)))
+            if structure.lesion:
+                x, y = beside(voxels_of(structure.mask[index]), np.array(near_gland.shape[1:]) / 2, size * 0.8)
+                at = (x + corner[0], y + corner[1])
+                write(picture, at, str(structure.lesion.number), size, structure.rgb, "mm", halo=True)
+        for line, heading in enumerate(headings):
+            write(picture, (4, size + line * (size + 3)), heading, size, halo=True)
         mark_sides(picture, t2.grid, size + 4)
-        legend = [("White: extension, unvalidated", WHITE)] if has_extension(shown, index) else []
-        for one in (one for one in shown if one.mask[index].any()):
-            if lesion := one.lesion:
-                at = beside(np.argwhere(one.mask[index]), centre, size * 0.8)
-                write(picture, at, str(lesion.number), size, one.rgb, "mm", halo=True)
-                sizes = f"{lesion.longest_diameter_mm or 0:.0f} mm, contact {lesion.capsule_contact_mm or 0:.0f} mm"
-                legend.append(
-                    (f"{lesion.number}: {wording.place(lesion)}, est. category {lesion.category}, {sizes}", one.rgb)
-                )
-        for line, (text, colour) in enumerate(reversed(legend), 1):
+        for line, (text, colour) in enumerate(reversed(_legend(in_slice, findings)), 1):
             write(picture, (4, rows - line * (size + 3) + size / 2), text, size, colour, halo=True)
-        pictures.append(np.asarray(picture))
+        pictures.append(picture)
     return pictures
 
 
+def _headings(findings: Findings, revision: int) -> list[str]:
+    headings = ["AI, for research" + (f", rev {revision}" if revision > 1 else "")]
+    if wording.unseen(findings):
+        headings.append("INCOMPLETE: see the summary")
+    elif wording.cautions(findings):
+        headings.append("CAUTION: see the summary")
+    if findings.outside_models:
+        headings.append("; ".join(findings.outside_models).encode("ascii", "replace").decode())
+    if findings.reading.gland_outlined:
+        headings.append("Gland outlined by the reader")
+    return headings
+
+
+def _legend(in_slice: Sequence[Structure], findings: Findings) -> list[tuple[str, Colour]]:
+    legend = []
+    for structure in in_slice:
+        lesion = structure.lesion
+        if structure.kind is Kind.EXTENSION:
+            legend.append(("White: extension, unvalidated", WHITE))
+        elif lesion:
+            parts = [wording.place(lesion), wording.size(lesion), wording.short_category(lesion, findings)]
+            legend.append((f"{lesion.number}: {', '.join(parts)}", structure.rgb))
+            if structure.by_reader:
+                legend.append((f"    {wording.origin(lesion)}", structure.rgb))
+    return legend
+
+
 def mark_sides(picture: Image.Image, grid: Grid, size: int) -> None:
-    """At the two edges that face the patient's sides, whichever way the pixels are stored."""
+    """Writes L and R at the two edges that face the patient's sides, whichever way the pixels are stored."""
     down, across = grid.steps_lps_mm[1:, 0] / grid.spacing_mm[1:]
+    leftwards = (np.sign(across), 0) if abs(across) >= abs(down) else (0, np.sign(down) * 0.7)
     middle = np.array(picture.size) / 2
-    reach = np.array([np.sign(across), 0] if abs(across) >= abs(down) else [0, np.sign(down) * 0.7]) * (middle - size)
+    reach = np.array(leftwards) * (middle - size)
     for letter, (x, y) in (("L", middle + reach), ("R", middle - reach)):
         write(picture, (x, y), letter, size, anchor="mm", bold=True, halo=True)

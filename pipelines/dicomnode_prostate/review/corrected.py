@@ -39,8 +39,8 @@ def read_outlines(segments: Sequence[Segment], t2: Grid, own_anatomy: Callable[[
     """Where the SEG has no gland or no zones, the networks supply them."""
     upright = t2.upright()
     found: dict[str, list[Mask]] = {kind: [] for kind in _KINDS_BY_LABEL}
-    for segment in (one for one in segments if one.mask.voxels.any()):
-        mask = segment.mask.resampled_labels(upright).voxels
+    for segment in segments:
+        mask = segment.mask_on(upright)
         if not mask.any():
             raise NodeError(f"the segment '{segment.label}' lies outside the T2")
         found[_kind(segment)].append(mask)
