@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from dicomnode.cli.options import Exit
 from dicomnode.cohort.records import CaseOutcome
 from dicomnode.settings.model import Settings, load_settings
+from dicomnode.system.options import Exit
 from tests.support import release
 from tests.support.processes import ROOT
 

@@ -2,8 +2,8 @@
 
 import typer
 
-from dicomnode.cli.options import Config, Exit, StudyPath
 from dicomnode.system.console import say, show_table, warn
+from dicomnode.system.options import Config, Exit, StudyPath
 
 _HEADINGS = ("Series", "Images", "Description", "Role", "Chosen", "Why")
 

@@ -10,11 +10,11 @@ import typer
 
 from dicomnode import __version__
 from dicomnode.cli import demo, doctor, inspect, logins, operate, pull, replay, run, serve, status
-from dicomnode.cli.options import Exit
 from dicomnode.errors import NodeError, UsageError, describe_file_error
 from dicomnode.system.console import say, warn
 from dicomnode.system.garbage import collect_seldom, keep_what_is_loaded
 from dicomnode.system.logs import configure_logging
+from dicomnode.system.options import Exit
 
 app = typer.Typer(
     help="A DICOM node that analyses studies with ONNX models and returns SEG and SR. For research, not diagnosis.",

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dicomnode.cli.options import Config, Device, Exit, Models
 from dicomnode.errors import UsageError
 from dicomnode.system.console import say, with_progress
+from dicomnode.system.options import Config, Device, Exit, Models
 
 if TYPE_CHECKING:
     from dicomnode.cohort.replay import CaseResult

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from dicomnode.cli.options import Config, Device, Exit, Models
 from dicomnode.errors import UsageError
+from dicomnode.system.options import Config, Device, Exit, Models
 
 
 def run(
