@@ -1,152 +1,152 @@
-"""Subclasses of the parts of a pynetdicom association that receives objects.
-
-pynetdicom polls on two threads every millisecond, and hands each message from one to the other and back. These wait
-on the socket instead, and answer a C-STORE on the thread that read it. The protocol stays pynetdicom's.
-"""
+"""Answers the requests of an association that a sender has opened."""
 
 import logging
-import select
-import ssl
-from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import chain
+from typing import NamedTuple
 
-from pynetdicom.association import Association
-from pynetdicom.dimse import DIMSEServiceProvider
-from pynetdicom.dimse_messages import C_STORE_RQ, DIMSEMessage
-from pynetdicom.dul import DULServiceProvider
-from pynetdicom.pdu_primitives import P_DATA
-from pynetdicom.transport import AssociationSocket
+from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
 
 from dicomnode.errors import where_it_failed
-from dicomnode.imaging import values
 from dicomnode.imaging.limits import MAX_OBJECT_BYTES, OBJECT_TOO_LARGE
-from dicomnode.network import message_templates
-
-# Some senders ignore the size that was agreed.
-_LARGEST_PDU_BYTES = 32 << 20
-_IDLE_WAIT_S = 0.1
-_SUCCESS, _PROCESSING_FAILURE = 0x0000, 0x0110
-_AFFECTED_INSTANCE = 0x00001000
-_WHOLE_COMMAND = b"\x03"  # PS3.8 E.2
-# PS3.8 9.2: waiting for the request, and established. In these the next move is the sender's.
-_SENDERS_TURN = ("Sta2", "Sta6")
+from dicomnode.network import statuses
+from dicomnode.network.commands import Command, Service, file_header
+from dicomnode.network.link import PIECE_BYTES, Link, LinkBrokenError, ReleaseRequestedError
 
 log = logging.getLogger(__name__)
 
 
-class Received(NamedTuple):
-    sop_class_uid: str
-    content: bytes
-    """A PS3.10 file."""
+@dataclass(frozen=True, eq=False)
+class Sender:
+    """The other side of one association."""
+
+    title: str
+    address: str
 
 
-OnStore = Callable[[Association, Received], int]
+class Rejection(StrEnum):
+    """Why a caller was not let in."""
 
-
-class Socket(AssociationSocket):
-    def recv(self, nr_bytes: int) -> bytearray:
-        if nr_bytes > _LARGEST_PDU_BYTES or self.socket is None:
-            raise ConnectionAbortedError
-        buffer, filled = bytearray(nr_bytes), 0
-        with memoryview(buffer) as view:
-            while filled < nr_bytes and (count := self.socket.recv_into(view[filled:])):
-                filled += count
-        return buffer if filled == nr_bytes else buffer[:filled]
+    UNKNOWN_ADDRESS = "address"
+    CALLING_TITLE = "calling_title"
+    CALLED_TITLE = "called_title"
+    TOO_MANY = "max_associations"
 
     @property
-    def ready(self) -> bool:
-        return self.wait(0)
-
-    def wait(self, seconds: float) -> bool:
-        connection = self.socket
-        if connection is None or not self._is_connected:
-            return False
-        if (descriptor := connection.fileno()) < 0:
-            self.event_queue.put("Evt17")
-            return False
-        poller = select.poll()
-        poller.register(descriptor, select.POLLIN)
-        return (isinstance(connection, ssl.SSLSocket) and connection.pending() > 0) or bool(poller.poll(1000 * seconds))
+    def meaning(self) -> str:
+        """In words, for the administrator."""
+        return {
+            Rejection.UNKNOWN_ADDRESS: "the address is not among the [[callers]]",
+            Rejection.CALLING_TITLE: "the calling AE title is not allowed",
+            Rejection.CALLED_TITLE: "the called AE title is not the node's ae_title",
+            Rejection.TOO_MANY: "max_associations were open already",
+        }[self]
 
 
-class UpperLayer(DULServiceProvider):
-    def __init__(self, association: Association) -> None:
-        super().__init__(association)
-        self._run_loop_delay = 0.0002
-
-    def _is_transport_event(self) -> bool:
-        messages = cast(Messages, self.assoc.dimse)
-        if self.state_machine.current_state not in _SENDERS_TURN or messages.handed_over or self.event_queue.queue:
-            return super()._is_transport_event()
-        if ready := cast(Socket, self.socket).wait(_IDLE_WAIT_S):
-            self._read_pdu_data()
-        return ready
-
-    def send_pdu(self, primitive: Any) -> None:
-        super().send_pdu(primitive)
-        cast(Messages, self.assoc.dimse).handed_over = False
+class UnacceptableObjectError(Exception):
+    """The object is too large, or cannot be unpacked. The message says which."""
 
 
-class Messages(DIMSEServiceProvider):
-    def __init__(self, association: Association, on_store: OnStore) -> None:
-        super().__init__(association)
-        self._on_store, self._gathered_bytes = on_store, 0
-        self.handed_over = False
-        """A message that is no C-STORE waits for the association's own thread."""
+class Received(NamedTuple):
+    """An object on its way in, as a PS3.10 file."""
 
-    def get_msg(self, block: bool = False) -> Any:
-        news = self.dul.to_user_queue
-        with news.not_empty:
-            if not news.queue and self.msg_queue.empty():
-                news.not_empty.wait(_IDLE_WAIT_S)
-        return super().get_msg(block)
+    sop_class_uid: str
+    start: bytes
+    """All of a small object, and the first part of a large one."""
+    rest: Iterator[bytes] | None = None
+    """What is still on the wire. It raises LinkBrokenError or UnacceptableObjectError, and need not be read."""
+    sop_instance_uid: str = ""
+    move_originator: str = ""
 
-    def receive_primitive(self, primitive: P_DATA) -> None:
-        self._gathered_bytes += sum(len(data) for _, data in primitive.presentation_data_value_list)
-        if self._gathered_bytes > MAX_OBJECT_BYTES:
-            log.warning("Cut off an object from %a: %s", self.assoc.requestor.ae_title, OBJECT_TOO_LARGE)
-            self.message = None
-            cast(Socket, self.dul.socket).close()
+    def pieces(self) -> Iterator[bytes]:
+        """The whole file. It can be read once."""
+        return chain([self.start], self.rest or ())
+
+
+OnStore = Callable[[Sender, Received], int]
+"""Takes an object, and returns the status for its sender."""
+
+
+def answer_requests(link: Link, syntaxes: dict[int, str], sender: Sender, on_store: OnStore) -> None:
+    """Returns when the sender asks for a release, and raises LinkBrokenError at any other end."""
+    while True:
+        try:
+            context_id, request = link.read_command()
+        except ReleaseRequestedError:
             return
-        message = self.message = self.message or DIMSEMessage()
-        try:
-            if not message.decode_msg(primitive, self.assoc):
-                return
-            self.message, self._gathered_bytes = None, 0
-            if isinstance(message, C_STORE_RQ) and message.context_id in self.assoc._accepted_cx:
-                self._store(message)
-            else:
-                self._hand_over(message)
-        except Exception:  # noqa: BLE001 - as pynetdicom does, any message that it cannot decode aborts the association
-            self.message = None
-            self.dul.event_queue.put("Evt19")
+        if context_id not in syntaxes or request.status is not None:
+            raise LinkBrokenError("it sent a message that was not agreed")
+        status = statuses.SUCCESS
+        if request.service is Service.C_STORE:
+            status = _store(link, request, syntaxes[context_id], sender, on_store)
+        link.send_message(context_id, request._replace(status=status))
 
-    def _hand_over(self, message: DIMSEMessage) -> None:
-        self.handed_over, news = True, self.dul.to_user_queue
-        self.msg_queue.put((cast(int, message.context_id), cast(Any, message.message_to_primitive())))
-        with news.not_empty:
-            news.not_empty.notify()
 
-    def _store(self, message: Any) -> None:
-        command, context = message.command_set, self.assoc._accepted_cx[message.context_id]
-        sop_class, sop_instance = (
-            values.text(command, "AffectedSOPClassUID"),
-            command.get_item(_AFFECTED_INSTANCE).value,
-        )
-        sop_instance += bytes(len(sop_instance) % 2)
-        content = (
-            message_templates.file_header(sop_class, sop_instance, context.transfer_syntax[0])
-            + message.data_set.getbuffer()
-        )
-        # An answer must be possible before anything is stored.
-        answer = message_templates.response(sop_class, sop_instance, command.MessageID, _SUCCESS)
-        try:
-            status = self._on_store(self.assoc, Received(sop_class, content))
-        except Exception as error:  # noqa: BLE001 - the sender must learn that it was not stored
-            log.error("Could not take an object: %s", where_it_failed(error))
-            status = _PROCESSING_FAILURE
-        if status != _SUCCESS:
-            answer = message_templates.response(sop_class, sop_instance, command.MessageID, status)
-        data = P_DATA()
-        data.presentation_data_value_list.append((message.context_id, _WHOLE_COMMAND + answer))
-        self.dul.send_pdu(data)
+def _store(link: Link, request: Command, syntax: str, sender: Sender, on_store: OnStore) -> int:
+    try:
+        status = on_store(sender, _received(request, syntax, link.read_data_set()))
+    except LinkBrokenError:
+        raise
+    except UnacceptableObjectError as error:
+        log.warning("Refused an object from %a: %s", sender.title, error)
+        status = statuses.CANNOT_UNDERSTAND
+    except MemoryError:
+        log.error("Refused an object from %a: there is not enough memory", sender.title)
+        status = statuses.OUT_OF_RESOURCES
+    except Exception as error:  # noqa: BLE001 - the sender must learn that it was not stored
+        log.error("Could not take an object: %s", where_it_failed(error))
+        status = statuses.PROCESSING_FAILURE
+    link.discard_data_set()
+    return status
+
+
+def _received(request: Command, syntax: str, data_set: Iterator[bytes]) -> Received:
+    """A deflated object is unpacked as it arrives, as pydicom would do that in memory."""
+    if syntax == DeflatedExplicitVRLittleEndian:
+        syntax = ExplicitVRLittleEndian
+        data_set = _inflated(data_set)
+    data_set = _within_limit(data_set)
+    start = [file_header(request.sop_class_uid, request.sop_instance_uid, syntax)]
+    start_bytes = 0
+    rest = None
+    try:
+        for piece in data_set:
+            start.append(piece)
+            start_bytes += len(piece)
+            if start_bytes > PIECE_BYTES:
+                rest = data_set
+                break
+    except UnacceptableObjectError as error:
+        rest = _failing(error)
+    return Received(request.sop_class_uid, b"".join(start), rest, request.sop_instance_uid, request.move_originator)
+
+
+def _failing(error: UnacceptableObjectError) -> Iterator[bytes]:
+    """So that the receiver learns of the object, wherever in it the fault lies."""
+    yield from ()
+    raise error
+
+
+def _inflated(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    try:
+        for piece in pieces:
+            while not inflater.eof and (unpacked := inflater.decompress(piece, PIECE_BYTES)):
+                yield unpacked
+                piece = inflater.unconsumed_tail
+    except zlib.error as error:
+        raise UnacceptableObjectError("its deflated content is damaged") from error
+    if not inflater.eof:
+        raise UnacceptableObjectError("its deflated content is cut short")
+
+
+def _within_limit(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    size = 0
+    for piece in pieces:
+        size += len(piece)
+        if size > MAX_OBJECT_BYTES:
+            raise UnacceptableObjectError(OBJECT_TOO_LARGE)
+        yield piece

@@ -1,29 +1,32 @@
-"""A storage SCP, for the node and for the inbox of `demo` and `replay`."""
+"""A storage SCP, for the node and for the inbox of `demo` and `replay`. Each association has one thread."""
 
+import contextlib
 import logging
 import socket
+import socketserver
 import ssl
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pydicom.uid import AllTransferSyntaxes, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, build_context, evt
-from pynetdicom.association import Association
-from pynetdicom.presentation import AllStoragePresentationContexts
-from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
-from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
+from pynetdicom.pdu import A_ASSOCIATE_RJ, A_RELEASE_RP
 
-from dicomnode.errors import NodeError
-from dicomnode.network.acceptor import Messages, OnStore, Socket, UpperLayer
+from dicomnode.errors import NodeError, where_it_failed
+from dicomnode.network.acceptor import OnStore, Rejection, Sender, answer_requests
+from dicomnode.network.causes import describe_os_error
+from dicomnode.network.link import Link, LinkBrokenError, PduType
+from dicomnode.network.negotiation import Proposal, read_proposal
 
-MAX_PDU_BYTES = 1 << 20
-# In order of preference. Explicit VR keeps the types of private tags, and no sender is asked to compress.
-ACCEPTED_SYNTAXES = list(dict.fromkeys([ExplicitVRLittleEndian, ImplicitVRLittleEndian, *AllTransferSyntaxes]))
-_SERVED_CLASSES = {Verification, *(context.abstract_syntax for context in AllStoragePresentationContexts)}
 _OPENING_TIMEOUT_S = 10
-_LOGGING_EVENTS = (evt.EVT_DIMSE_RECV, evt.EVT_DIMSE_SENT, evt.EVT_PDU_RECV, evt.EVT_PDU_SENT)
+_SPARE_CONNECTIONS = 50
+# PS3.8 9.3.4: result, source and reason. Only the last says that the caller may try again.
+_REJECTION_CODES = {
+    Rejection.CALLING_TITLE: (1, 1, 3),
+    Rejection.CALLED_TITLE: (1, 1, 7),
+    Rejection.TOO_MANY: (2, 3, 2),
+}
 
 log = logging.getLogger(__name__)
 
@@ -33,95 +36,124 @@ class AccessPolicy:
     """Who gets in."""
 
     admits_address: Callable[[str], bool] = lambda address: True
-    admits: Callable[[Association], bool] = lambda association: True
+    check_titles: Callable[[Sender, str], Rejection | None] = lambda sender, called_title: None
     tls: ssl.SSLContext | None = None
     max_associations: int = 64
     idle_timeout_s: float = 120
 
 
-class _Handler(RequestHandler):
-    server: "Listener"
+@dataclass(frozen=True)
+class Handlers:
+    """What a listener tells its owner, from the thread of the association."""
 
-    def handle(self) -> None:
-        door, connection = self.server.door, self.request
-        # Nagle's algorithm would hold back each small answer for tens of milliseconds.
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if door.tls:
-            # Here and not where connections are accepted, so that a silent client holds up nobody else.
-            connection.settimeout(_OPENING_TIMEOUT_S)
-            try:
-                self.request = door.tls.wrap_socket(connection, server_side=True)
-            except OSError as error:
-                log.warning("Refused %s: TLS failed: %s", self.client_address[0], getattr(error, "reason", error))
-                return
-        self.request.settimeout(door.idle_timeout_s)
-        super().handle()
-
-    def _create_association(self) -> Association:
-        association = super()._create_association()
-        association.dul, association.dimse = UpperLayer(association), Messages(association, self.server.on_store)
-        association.set_socket(Socket(association, client_socket=self.request))
-        association.network_timeout = self.server.door.idle_timeout_s
-        association.acse_timeout = min(_OPENING_TIMEOUT_S, self.server.door.idle_timeout_s)
-        without_logging(association)
-        return association
+    on_store: OnStore
+    on_end: Callable[[Sender, bool], None] = lambda sender, released: None
+    on_rejection: Callable[[Sender, Rejection], None] = lambda sender, rejection: None
 
 
-def without_logging(association: Association) -> None:
-    """pynetdicom composes a description of each message even when nothing will log it."""
-    for event in _LOGGING_EVENTS:
-        for handler, *_ in list(association.get_handlers(event)):  # type: ignore[misc]
-            association.unbind(event, handler)
+class Listener(socketserver.ThreadingTCPServer):
+    """Answers C-ECHO and C-STORE until it is closed."""
 
-
-class Listener(ThreadedAssociationServer):
+    allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 512
-    door: AccessPolicy
-    on_store: OnStore
 
-    @property
-    def port(self) -> int:
-        return self.server_address[1]
-
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        """Up to twice the limit are told why they are refused. A flood past that gets no thread."""
-        crowded = threading.active_count() > 4 * self.door.max_associations + 100
-        return not crowded and self.door.admits_address(client_address[0])
-
-    def service_actions(self) -> None:
-        """pynetdicom would stop all threads for a full garbage collection after every 60 connections."""
+    def __init__(self, address: tuple[str, int], handlers: Handlers, policy: AccessPolicy) -> None:
+        self._handlers = handlers
+        self._policy = policy
+        self._free_places = threading.Semaphore(policy.max_associations)
+        self._connections: set[socket.socket] = set()
+        host, port = address
+        try:
+            self.address_family = socket.getaddrinfo(host or None, port, flags=socket.AI_PASSIVE)[0][0]
+            super().__init__(address, socketserver.BaseRequestHandler)
+        except OSError as error:
+            raise NodeError(f"cannot listen on {host} port {port}: {describe_os_error(error)}") from error
+        self.port = self.server_address[1]
+        threading.Thread(target=self.serve_forever, args=(0.05,), name="listener", daemon=True).start()
 
     def close(self) -> None:
+        """Stops listening, and cuts off the associations that are open."""
         self.shutdown()
-        for association in self.active_associations:
-            association.dul.socket.close()  # type: ignore[union-attr]
+        self.server_close()
+        for connection in self._connections.copy():
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
-    def _on_request(self, event: evt.Event) -> None:
-        association = event.assoc
-        if self.door.admits(association):
-            # Offering every storage class up front costs a deep copy of them all for each association.
-            asked = {context.abstract_syntax for context in association.requestor.requested_contexts}
-            association.acceptor.supported_contexts = [
-                build_context(str(sop_class), list(ACCEPTED_SYNTAXES)) for sop_class in asked & _SERVED_CLASSES
-            ]
-        else:
-            association.acse.send_reject(0x01, 0x01, 0x03)  # PS3.8 9.3.4: permanent, calling title not recognised
-            association.kill()
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """Callers a little past the limit are told why they are refused. A flood past that gets no thread."""
+        if not self._policy.admits_address(client_address[0]):
+            self._handlers.on_rejection(Sender("", client_address[0]), Rejection.UNKNOWN_ADDRESS)
+            return False
+        if len(self._connections) >= 2 * self._policy.max_associations + _SPARE_CONNECTIONS:
+            self._handlers.on_rejection(Sender("", client_address[0]), Rejection.TOO_MANY)
+            return False
+        self._connections.add(request)
+        return True
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        """Runs on the connection's own thread, so that a silent client holds up nobody else."""
+        address = client_address[0]
+        # TLS takes over the socket that it wraps, and `close` needs one that stays valid.
+        connection = request.dup()
+        connection.settimeout(min(_OPENING_TIMEOUT_S, self._policy.idle_timeout_s))
+        try:
+            if self._policy.tls:
+                connection = self._policy.tls.wrap_socket(connection, server_side=True)
+            link = Link(connection)
+        except OSError as error:
+            log.warning("Refused %s: %s", address, describe_os_error(error))
+            connection.close()
+            return
+        with contextlib.closing(link):
+            try:
+                self._converse(link, address)
+            except LinkBrokenError:
+                link.abort()
+
+    def shutdown_request(self, request: Any) -> None:
+        """Called once for every connection, however it ended."""
+        self._connections.discard(request)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """The default would print a traceback, which could quote a header."""
+        error = sys.exception()
+        log.error("Lost a connection from %s: %s", client_address[0], error and where_it_failed(error))
+
+    def _converse(self, link: Link, address: str) -> None:
+        proposal = read_proposal(link.read_pdu(PduType.ASSOCIATE_REQUEST))
+        sender = Sender(proposal.calling_title, address)
+        rejection = self._policy.check_titles(sender, proposal.called_title)
+        if rejection is None and not self._free_places.acquire(blocking=False):
+            rejection = Rejection.TOO_MANY
+        if rejection is None:
+            self._serve(link, proposal, sender)
+            return
+        self._handlers.on_rejection(sender, rejection)
+        reply = A_ASSOCIATE_RJ()
+        reply.result, reply.source, reply.reason_diagnostic = _REJECTION_CODES[rejection]
+        link.send(reply.encode())
+
+    def _serve(self, link: Link, proposal: Proposal, sender: Sender) -> None:
+        """The place is free again before the release is answered, as the sender may come straight back."""
+        released = False
+        try:
+            link.connection.settimeout(self._policy.idle_timeout_s)
+            link.limit_pdus_to(proposal.max_pdu_bytes)
+            link.send(proposal.acceptance)
+            answer_requests(link, proposal.syntaxes, sender, self._handlers.on_store)
+            released = True
+        except LinkBrokenError as error:
+            log.info("The association with %a broke off: %s", sender.title, error)
+            raise
+        finally:
+            self._free_places.release()
+            self._handlers.on_end(sender, released)
+        link.send(A_RELEASE_RP().encode())
 
 
-def listen(title: str, address: tuple[str, int], on_store: OnStore, door: AccessPolicy | None = None) -> Listener:
-    """Answers C-ECHO and C-STORE on threads of its own."""
-    door, entity = door or AccessPolicy(), AE(title)
-    entity.add_supported_context(Verification)
-    entity.maximum_pdu_size, entity.maximum_associations = MAX_PDU_BYTES, door.max_associations
-    try:
-        server = entity.make_server(address, server_class=Listener, request_handler=_Handler)
-    except OSError as error:
-        raise NodeError(f"cannot listen on {address[0]} port {address[1]}: {error.strerror}") from error
-    assert isinstance(server, Listener)
-    server.door, server.on_store = door, on_store
-    server.bind(evt.EVT_REQUESTED, server._on_request)
-    entity._servers.append(server)
-    threading.Thread(target=server.serve_forever, args=(0.1,), name="listener", daemon=True).start()
-    return server
+def listen(title: str, address: tuple[str, int], on_store: Any, policy: AccessPolicy) -> Listener:
+    """Until service.py calls Intake.listen."""
+    listener: Listener = on_store.__self__.listen(policy.tls)
+    return listener

@@ -9,49 +9,61 @@ from typing import Self, TypeVar
 from pydicom import Dataset, dcmread
 
 from dicomnode.errors import NodeError
-from dicomnode.imaging.parsing import DAMAGE
+from dicomnode.imaging.parsing import DamagedObjectError
 from dicomnode.imaging.study import Study
-from dicomnode.network.acceptor import Received
-from dicomnode.network.listener import AccessPolicy, listen
+from dicomnode.network.acceptor import Received, Sender
+from dicomnode.network.listener import AccessPolicy, Handlers, Listener
+from dicomnode.network.outgoing import Outgoing
+from dicomnode.network.statuses import SUCCESS
+from dicomnode.settings.peers import Peer
 
 Found = TypeVar("Found")
 
 
 class Inbox:
-    """A storage SCP that keeps what it receives in memory."""
+    """A storage SCP that keeps what it receives in memory. It answers to any called title."""
 
-    def __init__(self, title: str, address: tuple[str, int], door: AccessPolicy | None = None) -> None:
+    def __init__(self, title: str, address: tuple[str, int], policy: AccessPolicy | None = None) -> None:
         self.received: list[Dataset] = []
         self._arrived = threading.Condition()
-        self._server = listen(title, address, self._on_store, door)
-        self.port = self._server.port
+        self._listener = Listener(address, Handlers(self._on_store), policy or AccessPolicy())
+        self.port = self._listener.port
+        self.peer = Peer(ae_title=title, host=address[0], port=self.port)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.close()
+        self._listener.close()
 
-    def _on_store(self, association: object, received: Received) -> int:
-        dataset = dcmread(io.BytesIO(received.content))
+    def _on_store(self, sender: Sender, received: Received) -> int:
+        dataset = dcmread(io.BytesIO(b"".join(received.pieces())))
         with self._arrived:
             self.received.append(dataset)
             self._arrived.notify_all()
-        return 0
+        return SUCCESS
 
     def wait_for(self, read: Callable[[Dataset], Found | None], timeout_s: float) -> Found | None:
         """The first thing that `read` makes of a received object, or None when the time is up."""
-        deadline, seen = time.monotonic() + timeout_s, 0
+        deadline = time.monotonic() + timeout_s
+        position = 0
         with self._arrived:
-            while self._arrived.wait_for(lambda: len(self.received) > seen, deadline - time.monotonic()):  # noqa: B023
-                if (found := read(self.received[seen])) is not None:
-                    return found
-                seen += 1
+            while position < len(self.received) or self._arrived.wait(deadline - time.monotonic()):
+                for dataset in self.received[position:]:
+                    found = read(dataset)
+                    if found is not None:
+                        return found
+                position = len(self.received)
         return None
 
 
-def read_for_sending(study: Study) -> list[Dataset]:
+def read_for_sending(study: Study) -> list[Outgoing]:
+    """The files of a study, as `send_study` takes them."""
+    objects = []
     try:
-        return [instance.read() for instance in study.instances]
-    except DAMAGE as error:
+        for instance in study.instances:
+            with instance.open() as file:
+                objects.append(Outgoing.from_file(file.read()))
+    except DamagedObjectError as error:
         raise NodeError(f"an image of the study is damaged: {error}") from error
+    return objects

@@ -1,23 +1,38 @@
-"""Associations that this side opens, and C-STORE over them."""
+"""Associations that this side opens, and C-STORE and C-ECHO over them."""
 
+import contextlib
 import socket
 import ssl
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
 
 from pydicom import Dataset
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, evt
-from pynetdicom.association import Association
-from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom import build_context
+from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ, A_RELEASE_RQ
+from pynetdicom.presentation import PresentationContext, negotiate_as_requestor
 
 from dicomnode.errors import NodeError
+from dicomnode.imaging.parsing import DamagedObjectError
 from dicomnode.network.answers import ANSWER_TIMEOUT_S, CONNECT_TIMEOUT_S, Answer, Outcome, answer_to
-from dicomnode.network.listener import without_logging
+from dicomnode.network.causes import describe_os_error
+from dicomnode.network.commands import Command, Service
+from dicomnode.network.link import Link, LinkBrokenError, PduType, association_primitive, decoded, decoding
+from dicomnode.network.negotiation import VERIFICATION
+from dicomnode.network.outgoing import Outgoing
 from dicomnode.settings.peers import Peer
 
-UNCOMPRESSED = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
+UNCOMPRESSED = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
+# PS3.8 9.3.2.2: their IDs are the odd numbers up to 255.
+_CONTEXT_IDS = range(1, 256, 2)
+_ACCEPTED = 0
+_RELEASE_TIMEOUT_S = 5
+# PS3.8 9.3.4, by source and reason.
+_REJECTION_REASONS = {
+    (1, 3): "it does not know the calling AE title {calling}",
+    (1, 7): "its own AE title is not {called}",
+    (3, 1): "it is too busy",
+    (3, 2): "it has too many associations open",
+}
 
 Kind = tuple[str, str]
 """A SOP class and a transfer syntax."""
@@ -27,73 +42,175 @@ class UnreachableError(NodeError):
     """No association came about."""
 
 
-class _Answers(DIMSEServiceProvider):
-    def get_msg(self, block: bool = False) -> Any:
-        """On a busy machine the association's idle loop can take an answer that the sender is waiting for."""
-        return super().get_msg(block) if block else (None, None)
+class AssociationRejectedError(UnreachableError):
+    """The peer answered, and said no."""
 
 
-def _on_connect(event: evt.Event) -> None:
-    association: Any = event.assoc
-    association.dimse = _Answers(association)
-    without_logging(association)
-    association.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # Or a peer that stops reading would hold the sender for ever.
-    association.dul.socket.socket.settimeout(ANSWER_TIMEOUT_S)
+def rejection_error(source: int | None, reason: int | None, calling: str, called: str) -> AssociationRejectedError:
+    """The error for an A-ASSOCIATE-RJ, with its cause in words."""
+    cause = _REJECTION_REASONS.get((source or 0, reason or 0), "check both AE titles")
+    return AssociationRejectedError(f"it rejected the association: {cause.format(calling=calling, called=called)}")
 
 
-@contextmanager
+class Association:
+    """An open association, on which one request at a time is made."""
+
+    def __init__(self, link: Link, context_ids: dict[Kind, int]) -> None:
+        self.connection = link.connection
+        self.broken_by: LinkBrokenError | None = None
+        self._link = link
+        self._context_ids = context_ids
+        self._message_id = 0
+
+    @property
+    def accepted_classes(self) -> set[str]:
+        """The SOP classes that the peer takes in at least one transfer syntax."""
+        return {sop_class for sop_class, _ in self._context_ids}
+
+    def store(self, outgoing: Outgoing) -> Answer:
+        """Sends one object by C-STORE, converted if the peer does not take its transfer syntax."""
+        sop_class = UID(outgoing.sop_class_uid)
+        syntaxes = [syntax for syntax in (outgoing.syntax, *UNCOMPRESSED) if (sop_class, syntax) in self._context_ids]
+        if not syntaxes:
+            return Answer(Outcome.REFUSED, f"it does not accept {sop_class.name}")
+        if syntaxes[0] != outgoing.syntax:
+            try:
+                outgoing = outgoing.converted(syntaxes[0])
+            except DamagedObjectError:
+                return Answer(Outcome.REFUSED, f"it does not accept {sop_class.name} in this encoding")
+        request = Command(Service.C_STORE, self._next_message_id(), sop_class, outgoing.sop_instance_uid)
+        return self._ask(self._context_ids[sop_class, outgoing.syntax], request, outgoing.data_set)
+
+    def answers_echo(self) -> bool:
+        """Whether a C-ECHO succeeds. Verification must be among the accepted classes."""
+        context_id = next(number for kind, number in self._context_ids.items() if kind[0] == VERIFICATION)
+        return self._ask(context_id, Command(Service.C_ECHO, self._next_message_id(), VERIFICATION)).status == 0
+
+    def release(self) -> None:
+        """Ends the association in order. Every object has had its answer, so a fault here changes nothing."""
+        if self.broken_by is None:
+            with contextlib.suppress(LinkBrokenError, OSError):
+                self.connection.settimeout(_RELEASE_TIMEOUT_S)
+                self._link.send(A_RELEASE_RQ().encode())
+                self._link.read_pdu(PduType.RELEASE_REPLY)
+        self._link.close()
+
+    def abort(self, cause: LinkBrokenError | None = None) -> None:
+        """Ends the association at once."""
+        self.broken_by = cause or LinkBrokenError("this side aborted it")
+        self._link.abort()
+
+    def _next_message_id(self) -> int:
+        self._message_id = self._message_id % 0xFFFF + 1
+        return self._message_id
+
+    def _ask(self, context_id: int, request: Command, data_set: bytes | memoryview = b"") -> Answer:
+        outcome = Outcome.TRY_AGAIN
+        if self.broken_by is None:
+            try:
+                self._link.send_message(context_id, request, data_set)
+                outcome = Outcome.UNCONFIRMED
+                _, response = self._link.read_command()
+                if response.status is None or response.message_id != request.message_id:
+                    raise LinkBrokenError("the other side answered another request")
+                return answer_to(response.status)
+            except LinkBrokenError as error:
+                self.abort(error)
+        return Answer(outcome, f"the association broke off: {self.broken_by}")
+
+
+def connect(host: str, port: int, tls: ssl.SSLContext | None) -> socket.socket:
+    """Opens a connection, with the TLS handshake done. Raises UnreachableError."""
+    try:
+        connection = socket.create_connection((host, port), CONNECT_TIMEOUT_S)
+        return tls.wrap_socket(connection, server_hostname=host) if tls else connection
+    except OSError as error:
+        raise UnreachableError(f"it does not answer: {describe_os_error(error)}") from error
+    except UnicodeError as error:
+        raise UnreachableError("it does not answer: its host name is not valid") from error
+
+
+def associate(peer: Peer, calling_title: str, kinds: Iterable[Kind], tls: ssl.SSLContext | None = None) -> Association:
+    """Raises UnreachableError. A peer that takes none of the kinds gives an association that refuses them."""
+    request = association_primitive(calling_title, peer.ae_title)
+    request.presentation_context_definition_list = _proposed(kinds)
+    link = Link(connect(peer.host, peer.port, tls))
+    try:
+        link.connection.settimeout(ANSWER_TIMEOUT_S)
+        link.send(A_ASSOCIATE_RQ(request).encode())
+        reply = link.read_pdu(PduType.ASSOCIATE_ACCEPT, PduType.ASSOCIATE_REJECT)
+        with decoding():
+            if reply[0] == PduType.ASSOCIATE_REJECT:
+                link.close()
+                rejection = decoded(A_ASSOCIATE_RJ(), reply)
+                raise rejection_error(rejection.source, rejection.reason_diagnostic, calling_title, peer.ae_title)
+            acceptance = decoded(A_ASSOCIATE_AC(), reply).to_primitive()
+            results = negotiate_as_requestor(
+                request.presentation_context_definition_list, acceptance.presentation_context_definition_results_list
+            )
+            link.limit_pdus_to(acceptance.maximum_length_received)
+            return Association(link, _context_ids(results))
+    except LinkBrokenError as error:
+        link.abort()
+        hint = "its port, that it allows this machine's address, and whether both sides use TLS"
+        raise UnreachableError(f"it does not answer: {error}; check {hint}") from error
+
+
+@contextlib.contextmanager
 def associated(
     peer: Peer, calling_title: str, kinds: Iterable[Kind], tls: ssl.SSLContext | None = None
 ) -> Iterator[Association]:
-    """If the peer takes none of the kinds, the association has ended, and its rejected contexts say so."""
-    entity = AE(calling_title)
-    entity.connection_timeout, entity.dimse_timeout = CONNECT_TIMEOUT_S, ANSWER_TIMEOUT_S
-    for sop_class, syntax in dict.fromkeys(kinds):
-        entity.add_requested_context(sop_class, UNCOMPRESSED if syntax in UNCOMPRESSED else syntax)
-    handlers: list[Any] = [(evt.EVT_CONN_OPEN, _on_connect)]
-    try:
-        association = entity.associate(
-            peer.host,
-            peer.port,
-            ae_title=peer.ae_title,
-            evt_handlers=handlers,
-            tls_args=(tls, peer.host) if tls else None,
-        )
-    except (OSError, UnicodeError) as error:
-        raise UnreachableError(f"cannot reach the host: {getattr(error, 'strerror', error)}") from error
-    if association.is_rejected:
-        raise UnreachableError("it rejected the association; check both AE titles")
-    if not association.is_established and not association.rejected_contexts:
-        raise UnreachableError("it does not answer" + (", or TLS failed" if tls else ""))
+    """An association that is released at the end of the block, and aborted if the block raises."""
+    association = associate(peer, calling_title, kinds, tls)
     try:
         yield association
-    finally:
-        association.release()
+    except BaseException:
+        association.abort()
+        raise
+    association.release()
+
+
+def _proposed(kinds: Iterable[Kind]) -> list[PresentationContext]:
+    """Each syntax has a context of its own, so that an object is converted only if the peer cannot take it."""
+    own = list(dict.fromkeys(kinds))
+    fallbacks = [(sop_class, syntax) for syntax in UNCOMPRESSED for sop_class, _ in own]
+    contexts = []
+    for context_id, (sop_class, syntax) in zip(_CONTEXT_IDS, dict.fromkeys([*own, *fallbacks]), strict=False):
+        try:
+            context = build_context(sop_class, syntax)
+        except ValueError:
+            continue  # Its class is no UID, so no peer could accept it.
+        context.context_id = context_id
+        contexts.append(context)
+    return contexts
+
+
+def _context_ids(results: list[PresentationContext]) -> dict[Kind, int]:
+    accepted = [context for context in results if context.result == _ACCEPTED]
+    return {(str(context.abstract_syntax), context.transfer_syntax[0]): context.context_id or 0 for context in accepted}
 
 
 def kind_of(dataset: Dataset) -> Kind:
+    """What must be proposed to send a data set as it is."""
     return dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID
 
 
 def store(association: Association, dataset: Dataset) -> Answer:
-    sop_class = UID(dataset.SOPClassUID)
-    if sop_class not in {context.abstract_syntax for context in association.accepted_contexts}:
-        return Answer(Outcome.REFUSED, f"it does not accept {sop_class.name}")
-    try:
-        status = association.send_c_store(dataset).get("Status")
-    except ValueError:
-        return Answer(Outcome.REFUSED, f"it does not accept {sop_class.name} in this encoding")
-    except RuntimeError:
-        status = None
-    return Answer(Outcome.TRY_AGAIN, "the association broke off") if status is None else answer_to(status)
+    """Sends one data set by C-STORE."""
+    return association.store(Outgoing.from_dataset(dataset))
 
 
-def send_study(datasets: Sequence[Dataset], node: Peer, calling_title: str, tls: ssl.SSLContext | None = None) -> None:
+def send_study(
+    objects: Sequence[Dataset | Outgoing], node: Peer, calling_title: str, tls: ssl.SSLContext | None = None
+) -> None:
+    """Sends all objects on one association. Raises NodeError at the first that is not stored."""
+    encoded = [item if isinstance(item, Outgoing) else Outgoing.from_dataset(item) for item in objects]
+    kinds = [(outgoing.sop_class_uid, outgoing.syntax) for outgoing in encoded]
     try:
-        with associated(node, calling_title, map(kind_of, datasets), tls) as association:
-            for outcome, detail in (store(association, dataset) for dataset in datasets):
-                if outcome is not Outcome.STORED:
-                    raise NodeError(detail)
+        with associated(node, calling_title, kinds, tls) as association:
+            for outgoing in encoded:
+                answer = association.store(outgoing)
+                if answer.outcome is not Outcome.STORED:
+                    raise NodeError(answer.detail)
     except NodeError as error:
-        raise NodeError(f"cannot send to {node}: {error}") from error
+        raise type(error)(f"cannot send to {node}: {error}") from error

@@ -1,17 +1,24 @@
 """What intake tells the coordinator."""
 
-import io
 import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import IO
 
 from pydicom import Dataset
-from pydicom.uid import KeyObjectSelectionDocumentStorage
+from pydicom.uid import KeyObjectSelectionDocumentStorage, RTStructureSetStorage, SegmentationStorage
 
 from dicomnode.imaging import values
-from dicomnode.imaging.header import Header, content_digest, read_header
-from dicomnode.imaging.parsing import DAMAGE, parse
-from dicomnode.node.storage.spool import SpoolEntry
+from dicomnode.imaging.digest import read_header_and_digest
+from dicomnode.imaging.header import Header
+from dicomnode.imaging.limits import MAX_UID_LENGTH
+from dicomnode.imaging.parsing import DamagedObjectError, parse, read_study_uid
+from dicomnode.network.acceptor import Sender
+from dicomnode.node.storage import spool
+from dicomnode.node.storage.spool import SpoolDamagedError, SpoolEntry
 from dicomnode.result_context import MANUFACTURER
 
 # IHE Imaging Object Change Management. The note that a retention period has ended says nothing against the images.
@@ -20,35 +27,42 @@ REJECTION_TITLES = {
     "113037": "Rejected for Patient Safety Reasons",
     "113038": "Incorrect Modality Worklist Entry",
 }
+_LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
+OUTLINE_CLASSES = frozenset({SegmentationStorage, _LABEL_MAP_SEGMENTATION, RTStructureSetStorage})
 # (0020,000D) and (0020,000E) in little endian, with explicit or implicit VR.
-_STUDY_AND_SERIES = re.compile(rb"\x20\0\x0d\0.{4}[0-9.]{1,64}\0?\x20\0\x0e\0.{4}[0-9.]{1,64}", re.DOTALL)
+_STUDY_AND_SERIES = re.compile(rb"\x20\0\x0d\0.{4}[0-9.]{1,256}\0?\x20\0\x0e\0.{4}[0-9.]{1,256}", re.DOTALL)
 _MARK_WITHIN_BYTES = 1 << 15
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, eq=False)
-class Sender:
-    """One association."""
+class ObjectKind(StrEnum):
+    """What the node does with an object."""
 
-    title: str
-    address: str
+    IMAGE = "image"
+    REJECTION_NOTE = "rejection_note"
+    OUTLINES = "outlines"
+    """A SEG or RTSTRUCT from another program."""
+    DROPPED = "dropped"
 
 
 @dataclass(frozen=True)
 class Arrival:
+    """An object that was acknowledged."""
+
     sender: Sender
     at: float
     header: Header
     digest: str
-    rejects: tuple[str, ...] | None
+    kind: ObjectKind
+    rejects: tuple[str, ...] | None = None
     """Of a rejection note: the SOP Instance UIDs that it names."""
     entry: SpoolEntry | None = None
-    """None for an object that was dropped, as the pipeline has no use for its class."""
+    """None for an object that was dropped."""
+    pulled: bool | None = None
+    """Whether its request named the node as the originator of a C-MOVE. None if the spool does not say."""
     readable: bool = True
-
-    def spooled_as(self, entry: SpoolEntry) -> "Arrival":
-        return replace(self, entry=entry)
+    """False for an image that turned out to be unreadable. Its header is then that of another in its series."""
 
 
 @dataclass(frozen=True)
@@ -58,23 +72,41 @@ class Unread:
     like: Arrival
     at: float
     entry: SpoolEntry
+    pulled: bool
 
     def read(self) -> Arrival:
+        """Never fails, as the image is acknowledged and must be listed."""
+        sender = self.like.sender
+        arrival = None
         try:
-            arrival = read_arrival(self.like.sender, self.at, self.entry.open().read())
-        except DAMAGE as error:
-            log.warning("An image from %a is unreadable (%s)", self.like.sender.title, type(error).__name__)
-            arrival = None
-        return (arrival or replace(self.like, at=self.at, readable=False)).spooled_as(self.entry)
+            with self.entry.open() as file:
+                arrival = read_arrival(sender, self.at, file)
+        except (DamagedObjectError, SpoolDamagedError, OSError, MemoryError) as error:
+            log.warning("An image from %a is unreadable (%s)", sender.title, type(error).__name__)
+        arrival = arrival or replace(self.like, at=self.at, readable=False)
+        return replace(arrival, entry=self.entry, pulled=self.pulled)
+
+
+@dataclass(frozen=True)
+class Refused:
+    """An object that the node needs, and does not have. A UID is empty where it could not be read."""
+
+    sender: Sender
+    at: float
+    study_uid: str
+    sop_instance_uid: str
+    reason: str
 
 
 @dataclass(frozen=True)
 class AssociationEnded:
+    """Nothing more will come from this sender."""
+
     sender: Sender
     released: bool
 
 
-Event = Arrival | AssociationEnded
+Event = Arrival | Refused | AssociationEnded
 
 
 def series_mark(content: bytes) -> bytes | None:
@@ -83,27 +115,74 @@ def series_mark(content: bytes) -> bytes | None:
     return match[0] if match else None
 
 
-def read_arrival(sender: Sender, at: float, content: bytes) -> Arrival | None:
-    """None for one of the node's own results, routed back. Raises one of DAMAGE."""
-    dataset = parse(io.BytesIO(content))
-    header = read_header(dataset)
-    if values.text(dataset, "Manufacturer") == MANUFACTURER:
+def read_arrival(sender: Sender, at: float, file: IO[bytes]) -> Arrival | None:
+    """Reads an object of a class that is kept. None for the node's own result. Raises DamagedObjectError."""
+    header, digest = read_header_and_digest(file)
+    if header.manufacturer == MANUFACTURER:
         return None
-    is_note = header.sop_class_uid == KeyObjectSelectionDocumentStorage
-    return Arrival(sender, at, header, content_digest(dataset, header), _rejected_by(dataset) if is_note else None)
+    if header.sop_class_uid in OUTLINE_CLASSES:
+        return Arrival(sender, at, header, digest, ObjectKind.OUTLINES)
+    if header.sop_class_uid != KeyObjectSelectionDocumentStorage:
+        return Arrival(sender, at, header, digest, ObjectKind.IMAGE)
+    file.seek(0)
+    rejects = _rejected_by(parse(file))
+    return Arrival(sender, at, header, digest, ObjectKind.REJECTION_NOTE if rejects else ObjectKind.DROPPED, rejects)
+
+
+def study_uid_of(file: IO[bytes]) -> str:
+    """As far as it can be read from a part of an object, or from a damaged one."""
+    try:
+        return read_study_uid(file)
+    except (DamagedObjectError, MemoryError):
+        return ""
+
+
+def recovered_events(path: Path, start: int) -> Iterator[Event]:
+    """The events for what a spool file holds from `start` on, as after a kill or the loss of the index."""
+    sender = None
+    for member in spool.recover(path, start):
+        sender = sender or Sender(member.caller, member.address)
+        event = _recovered_event(sender, member)
+        if event:
+            yield event
+    if sender:
+        yield AssociationEnded(sender, released=False)
+
+
+def _recovered_event(sender: Sender, member: spool.Recovered) -> Arrival | Refused | None:
+    """A member that retention has blanked names no study, and gives no event."""
+    try:
+        with member.entry.open() as file:
+            arrival = read_arrival(sender, member.received_at, file)
+    except (DamagedObjectError, SpoolDamagedError):
+        with member.entry.open_unchecked() as file:
+            study_uid = study_uid_of(file)
+            file.seek(0)
+            sop_instance_uid = _sop_instance_uid_of(file)
+        if not study_uid:
+            return None
+        return Refused(sender, member.received_at, study_uid, sop_instance_uid, "it is damaged in the spool")
+    if arrival is None or arrival.kind is ObjectKind.DROPPED:
+        return None
+    return replace(arrival, entry=member.entry, pulled=member.pulled)
+
+
+def _sop_instance_uid_of(file: IO[bytes]) -> str:
+    try:
+        return values.text(parse(file, header_only=True), "SOPInstanceUID")
+    except DamagedObjectError:
+        return ""
 
 
 def _rejected_by(note: Dataset) -> tuple[str, ...] | None:
     title = values.first_item(note, "ConceptNameCodeSequence")
     if title is None or values.text(title, "CodeValue") not in REJECTION_TITLES:
         return None
-    evidence = values.sequence(note, "CurrentRequestedProcedureEvidenceSequence")
-    holders = [series for study in evidence for series in values.sequence(study, "ReferencedSeriesSequence")]
-    items = [
-        item
-        for one in (*holders, *values.sequence(note, "ContentSequence"))
-        for item in values.sequence(one, "ReferencedSOPSequence")
-    ]
+    holders = []
+    for study in values.sequence(note, "CurrentRequestedProcedureEvidenceSequence"):
+        holders += values.sequence(study, "ReferencedSeriesSequence")
+    holders += values.sequence(note, "ContentSequence")
+    references = [reference for holder in holders for reference in values.sequence(holder, "ReferencedSOPSequence")]
+    named = [values.text(reference, "ReferencedSOPInstanceUID")[:MAX_UID_LENGTH] for reference in references]
     # With the note's own UID, one that names nothing still counts once.
-    named = [values.text(item, "ReferencedSOPInstanceUID")[:64] for item in items]
     return (values.text(note, "SOPInstanceUID"), *named)

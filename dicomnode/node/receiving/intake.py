@@ -1,127 +1,257 @@
 """Takes objects from the network to the disk. No database write lies on this path."""
 
+import io
 import logging
 import shutil
+import ssl
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from pynetdicom.association import Association
+from pydicom.uid import KeyObjectSelectionDocumentStorage
 
-from dicomnode.imaging.parsing import DAMAGE
-from dicomnode.network.acceptor import Received
+from dicomnode.imaging.header import read_header
+from dicomnode.imaging.parsing import DamagedObjectError, parse
+from dicomnode.network.acceptor import Received, Rejection, Sender, UnacceptableObjectError
+from dicomnode.network.causes import describe_os_error
+from dicomnode.network.listener import AccessPolicy, Handlers, Listener
+from dicomnode.network.statuses import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS
 from dicomnode.node import metrics
 from dicomnode.node.context import NodeContext
 from dicomnode.node.receiving.arrivals import (
+    OUTLINE_CLASSES,
     Arrival,
     AssociationEnded,
     Event,
-    Sender,
+    ObjectKind,
+    Refused,
     Unread,
     read_arrival,
     series_mark,
+    study_uid_of,
 )
-from dicomnode.node.storage.spool import SpoolEntry, SpoolWriter
+from dicomnode.node.storage.spool import SpoolDamagedError, SpoolEntry, SpoolWriter
+from dicomnode.result_context import MANUFACTURER
 
-# PS3.4 B.2.3
-SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _MAX_KNOWN_SERIES = 1000
+# A note is parsed whole. This holds the references to some 50,000 images.
+_MAX_NOTE_BYTES = 8 << 20
 
 log = logging.getLogger(__name__)
 
 
+class Tally(NamedTuple):
+    """How often callers were turned away for one reason, and when last."""
+
+    count: int  # type: ignore[assignment]
+    last_at: float
+
+
+class _LowOnSpaceError(Exception):
+    """The free space has fallen to min_free_mb."""
+
+
 @dataclass
 class _Incoming:
+    """What intake keeps while an association is open."""
+
     sender: Sender
     writer: SpoolWriter | None = None
-    warned: bool = False
-    known_series: dict[object, Arrival] = field(default_factory=dict)
+    logged_reasons: set[str] = field(default_factory=set)
+    known_series: dict[tuple[str, bytes | None], Arrival] = field(default_factory=dict)
+    """An image of each series so far, by its class and its series mark."""
 
 
 class Intake:
+    """Decides who may send, spools what they send, and reports each object."""
+
     def __init__(self, node: NodeContext, report: Callable[[Event | Unread], None]) -> None:
-        self._node, self._settings, self._spool, self._report = node, node.settings, node.folder.spool, report
-        self._incoming: dict[Association, _Incoming] = {}
+        self._node = node
+        self._settings = node.settings
+        self._report = report
+        self._kept_classes = {*node.pipeline.sop_classes, *OUTLINE_CLASSES, KeyObjectSelectionDocumentStorage}
+        self._incoming: dict[Sender, _Incoming] = {}
+        self._turned_away: dict[Rejection, Tally] = {}
         self._lock = threading.Lock()
+        # The header of a large object can take much memory, so one is read at a time.
+        self._reading_large_object = threading.Lock()
+        self._old: dict[Any, Sender] = {}
 
-    def admits_address(self, address: str) -> bool:
-        known = self._settings.bind.is_loopback or bool(self._settings.titles_at(address))
-        if not known:
-            log.warning("Refused a connection from %s: the address is not among the [[callers]]", address)
-            metrics.REFUSED_ASSOCIATIONS.inc()
-        return known
+    def listen(self, tls: ssl.SSLContext | None) -> Listener:
+        """Opens the node's DICOM port."""
+        settings = self._settings
+        policy = AccessPolicy(
+            self._admits_address, self._check_titles, tls, settings.max_associations, settings.idle_timeout_s
+        )
+        return Listener((str(settings.bind), settings.port), Handlers(self.store, self.end, self._on_rejection), policy)
 
-    def admits(self, association: Association) -> bool:
-        request = association.requestor.primitive
-        assert request is not None
-        title, address = request.calling_ae_title, association.requestor.address
-        why = self._settings.why_refused(title, address)
-        if not why and not self._settings.bind.is_loopback and request.called_ae_title != self._settings.ae_title:
-            why = f"it called {request.called_ae_title!a}"
-        if why:
-            log.warning("Refused %a at %s: %s", title, address, why)
-            metrics.REFUSED_ASSOCIATIONS.inc()
-        return not why
-
-    def on_store(self, association: Association, received: Received) -> int:
-        if (incoming := self._incoming.get(association)) is None:
-            incoming = _Incoming(Sender(association.requestor.ae_title, association.requestor.address))
-            with self._lock:
-                self._incoming[association] = incoming
-        status = self._take(incoming, received)
+    def store(self, sender: Sender, received: Received) -> int:
+        """Takes one object, and returns the C-STORE status. With SUCCESS, an object that is kept is on disk."""
+        with self._lock:
+            incoming = self._incoming.get(sender) or self._incoming.setdefault(sender, _Incoming(sender))
+        status = SUCCESS
+        try:
+            self._take(incoming, received)
+        except DamagedObjectError:
+            status = self._refuse(incoming, received, CANNOT_UNDERSTAND, "it is not a readable DICOM object")
+        except UnacceptableObjectError as error:
+            status = self._refuse(incoming, received, CANNOT_UNDERSTAND, str(error))
+        except (_LowOnSpaceError, SpoolDamagedError) as error:
+            status = self._refuse(incoming, received, OUT_OF_RESOURCES, str(error))
+        except OSError as error:
+            status = self._refuse(incoming, received, OUT_OF_RESOURCES, describe_os_error(error))
+        except MemoryError:
+            status = self._refuse(incoming, received, OUT_OF_RESOURCES, "there is not enough memory")
         metrics.OBJECTS.labels(f"{status:04X}").inc()
         return status
 
-    def _take(self, incoming: _Incoming, received: Received) -> int:
-        """The first image of each series is read before it is answered. The others need only be on disk."""
-        content, at = received.content, self._node.clock()
-        mark = (received.sop_class_uid, series_mark(content))
-        try:
-            if like := incoming.known_series.get(mark):
-                self._report(Unread(like, at, self._append(incoming, content, at, is_image=True)))
-                return SUCCESS
-            try:
-                arrival = read_arrival(incoming.sender, at, content)
-            except DAMAGE as error:
-                log.warning("Refused an unreadable object from %a (%s)", incoming.sender.title, type(error).__name__)
-                return CANNOT_UNDERSTAND
-            if arrival is None:
-                return SUCCESS
-            is_image = arrival.header.sop_class_uid in self._node.pipeline.sop_classes
-            if is_image or arrival.rejects is not None:
-                arrival = arrival.spooled_as(self._append(incoming, content, at, is_image))
-        except OSError as error:
-            if not incoming.warned:
-                log.error("Cannot write to the spool: %s", error.strerror)
-            incoming.warned = True
-            return OUT_OF_RESOURCES
-        if is_image and mark[1] and not arrival.header.frames and len(incoming.known_series) < _MAX_KNOWN_SERIES:
-            incoming.known_series[mark] = arrival
-        self._report(arrival)
-        return SUCCESS
-
-    def _append(self, incoming: _Incoming, content: bytes, at: float, is_image: bool) -> SpoolEntry:
-        # What is left is for results, the database and rejection notes.
-        if is_image and not has_room(self._node, len(content)):
-            raise OSError(0, f"less than min_free_mb, {self._settings.min_free_mb} MB, is free")
-        incoming.writer = incoming.writer or SpoolWriter(self._spool, incoming.sender.title, incoming.sender.address)
-        return incoming.writer.append(content, at)
+    def end(self, sender: Sender, released: bool) -> None:
+        """Closes the spool file of an association that has ended."""
+        with self._lock:
+            incoming = self._incoming.pop(sender, None)
+        if incoming is None:
+            return
+        self._report(AssociationEnded(sender, released))
+        if incoming.writer:
+            incoming.writer.close()
 
     def open_files(self) -> set[Path]:
+        """The spool files that may still grow."""
         with self._lock:
-            return {one.writer.path for one in self._incoming.values() if one.writer}
+            return {incoming.writer.path for incoming in self._incoming.values() if incoming.writer}
+
+    def turned_away(self) -> dict[Rejection, Tally]:
+        """The callers that were not let in since the start, by the reason."""
+        with self._lock:
+            return dict(self._turned_away)
+
+    def _admits_address(self, address: str) -> bool:
+        return self._settings.bind.is_loopback or bool(self._settings.titles_at(address))
+
+    def _check_titles(self, sender: Sender, called_title: str) -> Rejection | None:
+        if self._settings.why_refused(sender.title, sender.address):
+            return Rejection.CALLING_TITLE
+        if not self._settings.bind.is_loopback and called_title != self._settings.ae_title:
+            return Rejection.CALLED_TITLE
+        return None
+
+    def _on_rejection(self, sender: Sender, rejection: Rejection) -> None:
+        cause = rejection.meaning
+        if rejection is Rejection.CALLING_TITLE:
+            cause = self._settings.why_refused(sender.title, sender.address) or cause
+        log.warning("Refused %s at %s: %s", ascii(sender.title) if sender.title else "a caller", sender.address, cause)
+        metrics.REFUSED_ASSOCIATIONS.inc()
+        with self._lock:
+            earlier = self._turned_away.get(rejection, Tally(0, 0))
+            self._turned_away[rejection] = Tally(earlier.count + 1, self._node.clock())
+
+    def _take(self, incoming: _Incoming, received: Received) -> None:
+        """The first image of each series is read before it is answered. The others need only be on disk."""
+        # A request that names no class is judged by its data set.
+        if received.sop_class_uid and received.sop_class_uid not in self._kept_classes:
+            self._drop(incoming, received)
+            return
+        pulled = received.move_originator == self._settings.ae_title
+        mark = series_mark(received.start)
+        series = (received.sop_class_uid, mark)
+        if series in incoming.known_series:
+            entry = self._spool(incoming, received, pulled)
+            self._report(Unread(incoming.known_series[series], self._node.clock(), entry, pulled))
+            return
+        if received.rest is None:
+            arrival = self._read_then_spool(incoming, received, pulled)
+        else:
+            arrival = self._spool_then_read(incoming, received, pulled)
+        if arrival is None:
+            return
+        is_single_slice = arrival.kind is ObjectKind.IMAGE and not arrival.header.frames
+        if is_single_slice and mark and len(incoming.known_series) < _MAX_KNOWN_SERIES:
+            incoming.known_series[series] = arrival
+        self._report(replace(arrival, at=self._node.clock(), pulled=pulled))
+
+    def _drop(self, incoming: _Incoming, received: Received) -> None:
+        """Only its start is read, to list its study. The node's own results and unreadable objects leave no trace."""
+        try:
+            header = read_header(parse(io.BytesIO(received.start), header_only=True))
+        except DamagedObjectError:
+            return
+        if header.manufacturer != MANUFACTURER:
+            pulled = received.move_originator == self._settings.ae_title
+            self._report(Arrival(incoming.sender, self._node.clock(), header, "", ObjectKind.DROPPED, pulled=pulled))
+
+    def _read_then_spool(self, incoming: _Incoming, received: Received, pulled: bool) -> Arrival | None:
+        arrival = self._judged(read_arrival(incoming.sender, self._node.clock(), io.BytesIO(received.start)))
+        if arrival is None or arrival.kind is ObjectKind.DROPPED:
+            return arrival
+        received = received._replace(sop_class_uid=arrival.header.sop_class_uid)
+        return replace(arrival, entry=self._spool(incoming, received, pulled))
+
+    def _spool_then_read(self, incoming: _Incoming, received: Received, pulled: bool) -> Arrival | None:
+        entry = self._spool(incoming, received, pulled)
+        is_kept = False
+        try:
+            with self._reading_large_object, entry.open() as file:
+                arrival = self._judged(read_arrival(incoming.sender, self._node.clock(), file))
+            is_kept = arrival is not None and arrival.kind is not ObjectKind.DROPPED
+        finally:
+            if not is_kept:
+                self._writer(incoming).take_back(entry)
+        return replace(arrival, entry=entry) if arrival and is_kept else arrival
+
+    def _judged(self, arrival: Arrival | None) -> Arrival | None:
+        """The data set may name another class than its request did."""
+        if arrival and arrival.header.sop_class_uid not in self._kept_classes:
+            return replace(arrival, kind=ObjectKind.DROPPED)
+        return arrival
+
+    def _spool(self, incoming: _Incoming, received: Received, pulled: bool) -> SpoolEntry:
+        is_note = received.sop_class_uid == KeyObjectSelectionDocumentStorage
+        pieces = _of_a_note(received) if is_note else self._while_there_is_room(received)
+        return self._writer(incoming).append(pieces, self._node.clock(), pulled)
+
+    def _writer(self, incoming: _Incoming) -> SpoolWriter:
+        if incoming.writer is None:
+            incoming.writer = SpoolWriter(self._node.folder.spool, incoming.sender.title, incoming.sender.address)
+        return incoming.writer
+
+    def _while_there_is_room(self, received: Received) -> Iterator[bytes]:
+        """What min_free_mb keeps free is for results, the database and rejection notes."""
+        for piece in received.pieces():
+            if not has_room(self._node, len(piece)):
+                raise _LowOnSpaceError(f"less than min_free_mb, {self._settings.min_free_mb} MB, is free on the disk")
+            yield piece
+
+    def _refuse(self, incoming: _Incoming, received: Received, status: int, reason: str) -> int:
+        if reason not in incoming.logged_reasons:
+            incoming.logged_reasons.add(reason)
+            log.error("Refused an object from %a: %s", incoming.sender.title, reason)
+        study_uid = study_uid_of(io.BytesIO(received.start))
+        self._report(Refused(incoming.sender, self._node.clock(), study_uid, received.sop_instance_uid, reason))
+        return status
+
+    # Until the service and the bench have moved.
+    admits_address = admits = None
+
+    def on_store(self, association: Any, received: Received) -> int:
+        sender = Sender(association.requestor.ae_title, association.requestor.address)
+        return self.store(self._old.setdefault(association, sender), received)
 
     def close_ended(self) -> None:
-        """An association's threads end however the association does, and nothing can be stored after that."""
-        with self._lock:
-            over = [one for one in self._incoming if not one.is_alive() and not one.dul.is_alive()]
-            ended = {one: self._incoming.pop(one) for one in over}
-        for association, incoming in ended.items():
-            if incoming.writer:
-                incoming.writer.close()
-            self._report(AssociationEnded(incoming.sender, association.is_released))
+        for association in [one for one in self._old if not one.is_alive()]:
+            self.end(self._old.pop(association), association.is_released)
+
+
+def _of_a_note(received: Received) -> Iterator[bytes]:
+    size = 0
+    for piece in received.pieces():
+        size += len(piece)
+        if size > _MAX_NOTE_BYTES:
+            raise UnacceptableObjectError(f"it is a key object note of more than {_MAX_NOTE_BYTES >> 20} MiB")
+        yield piece
 
 
 def has_room(node: NodeContext, for_bytes: int = 0) -> bool:
+    """Whether min_free_mb would stay free on the disk of the data folder."""
     return shutil.disk_usage(node.settings.data_dir).free - for_bytes >= node.settings.min_free_mb << 20

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def sync_folder(folder: Path) -> None:
-    """A new file is safe only once its folder's entry is."""
+    """Puts a folder's entries on disk. A new file is safe only once its entry is."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -14,6 +14,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def write_files(folder: Path, contents: dict[str, bytes]) -> None:
+    """Writes each content under its name, and returns once all are on disk."""
     folder.mkdir(exist_ok=True)
     for name, content in contents.items():
         with (folder / name).open("wb") as file:
