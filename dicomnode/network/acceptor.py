@@ -77,7 +77,9 @@ def answer_requests(link: Link, syntaxes: dict[int, str], sender: Sender, on_sto
             context_id, request = link.read_command()
         except ReleaseRequestedError:
             return
-        if context_id not in syntaxes or request.status is not None:
+        is_served = request.service in (Service.C_STORE, Service.C_ECHO) and request.status is None
+        is_well_formed = request.has_data_set == (request.service is Service.C_STORE)
+        if context_id not in syntaxes or not is_served or not is_well_formed:
             raise LinkBrokenError("it sent a message that was not agreed")
         status = statuses.SUCCESS
         if request.service is Service.C_STORE:

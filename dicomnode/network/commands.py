@@ -1,4 +1,4 @@
-"""The command sets of C-STORE and C-ECHO (PS3.7 9.3), and the file header of a received object (PS3.10 7.1).
+"""The command sets of the DIMSE-C services (PS3.7 9.3), and the file header of a received object (PS3.10 7.1).
 
 Each has a few fixed fields. Building a pydicom data set for it would take longer than storing the image.
 """
@@ -20,6 +20,8 @@ class Service(IntEnum):
     """The Command Field of a request."""
 
     C_STORE = 0x0001
+    C_FIND = 0x0020
+    C_MOVE = 0x0021
     C_ECHO = 0x0030
 
 
@@ -31,10 +33,14 @@ class _Element(IntEnum):
     COMMAND_FIELD = 0x0100
     MESSAGE_ID = 0x0110
     RESPONDS_TO = 0x0120
+    MOVE_DESTINATION = 0x0600
     PRIORITY = 0x0700
     DATA_SET_TYPE = 0x0800
     STATUS = 0x0900
     SOP_INSTANCE_UID = 0x1000
+    COMPLETED = 0x1021
+    FAILED = 0x1022
+    WARNED = 0x1023
     MOVE_ORIGINATOR = 0x1030
 
 
@@ -46,8 +52,14 @@ class Command(NamedTuple):
     sop_class_uid: str
     sop_instance_uid: str = ""
     status: int | None = None
+    move_destination: str = ""
+    # These are read, and never sent.
+    has_data_set: bool = False
     move_originator: str = ""
-    """The AE title that asked for this object by C-MOVE. It is read, and never sent."""
+    """The AE title that asked for this object by C-MOVE."""
+    moved_count: int | None = None
+    """Of a C-MOVE: the objects that were stored, with or without a warning, if the response says."""
+    failed_count: int = 0
 
     @classmethod
     def decode(cls, encoded: bytes) -> Self:
@@ -57,13 +69,17 @@ class Command(NamedTuple):
             values = {int(element.tag): element.value or b"" for element in elements}
             field = _number(values[_Element.COMMAND_FIELD])
             is_response = field & _RESPONSE_BIT
+            moved = [_number(values[key]) for key in (_Element.COMPLETED, _Element.WARNED) if values.get(key)]
             return cls(
                 service=Service(field & ~_RESPONSE_BIT),
                 message_id=_number(values[_Element.RESPONDS_TO if is_response else _Element.MESSAGE_ID]),
                 sop_class_uid=decode_text(values.get(_Element.SOP_CLASS_UID, b"")),
                 sop_instance_uid=decode_text(values.get(_Element.SOP_INSTANCE_UID, b"")),
                 status=_number(values[_Element.STATUS]) if is_response else None,
+                has_data_set=_number(values[_Element.DATA_SET_TYPE]) != _NO_DATA_SET,
                 move_originator=decode_text(values.get(_Element.MOVE_ORIGINATOR, b"")),
+                moved_count=sum(moved) if moved else None,
+                failed_count=_number(values.get(_Element.FAILED) or bytes(2)),
             )
         except (KeyError, TypeError, EOFError, OSError, RecursionError, struct.error) as error:
             raise ValueError("it is not a command") from error
@@ -80,7 +96,9 @@ class Command(NamedTuple):
             values[_Element.STATUS] = _short(self.status)
         if self.service is Service.C_STORE:
             values[_Element.SOP_INSTANCE_UID] = _uid(self.sop_instance_uid)
-        if self.service is Service.C_STORE and self.status is None:
+        if self.service is Service.C_MOVE:
+            values[_Element.MOVE_DESTINATION] = self.move_destination.ljust(16).encode()
+        if self.service is not Service.C_ECHO and self.status is None:
             values[_Element.PRIORITY] = _short(0)
             values[_Element.DATA_SET_TYPE] = _short(0)
         body = b"".join(struct.pack("<HHL", 0, number, len(value)) + value for number, value in sorted(values.items()))

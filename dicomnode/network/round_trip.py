@@ -3,7 +3,8 @@
 import io
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Self, TypeVar
 
 from pydicom import Dataset, dcmread
@@ -57,13 +58,25 @@ class Inbox:
         return None
 
 
-def read_for_sending(study: Study) -> list[Outgoing]:
-    """The files of a study, as `send_study` takes them."""
+def read_for_sending(study: Study) -> list[Dataset]:
+    """The objects of a study as data sets, for a caller that changes them before `send_study`."""
+    with _naming_damage():
+        return [instance.read() for instance in study.instances]
+
+
+def files_for_sending(study: Study) -> list[Outgoing]:
+    """The objects of a study as they are in their files, which is much faster."""
     objects = []
-    try:
+    with _naming_damage():
         for instance in study.instances:
             with instance.open() as file:
                 objects.append(Outgoing.from_file(file.read()))
+    return objects
+
+
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    try:
+        yield
     except DamagedObjectError as error:
         raise NodeError(f"an image of the study is damaged: {error}") from error
-    return objects

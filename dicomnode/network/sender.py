@@ -1,24 +1,26 @@
-"""Associations that this side opens, and C-STORE and C-ECHO over them."""
+"""Associations that this side opens, and the requests that it makes on them."""
 
 import contextlib
+import io
 import socket
 import ssl
 from collections.abc import Iterable, Iterator, Sequence
 
 from pydicom import Dataset
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import build_context
+from pynetdicom import build_context, dsutils
 from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ, A_RELEASE_RQ
 from pynetdicom.presentation import PresentationContext, negotiate_as_requestor
 
 from dicomnode.errors import NodeError
-from dicomnode.imaging.parsing import DamagedObjectError
+from dicomnode.imaging.parsing import DamagedObjectError, as_damage
 from dicomnode.network.answers import ANSWER_TIMEOUT_S, CONNECT_TIMEOUT_S, Answer, Outcome, answer_to
 from dicomnode.network.causes import describe_os_error
 from dicomnode.network.commands import Command, Service
 from dicomnode.network.link import Link, LinkBrokenError, PduType, association_primitive, decoded, decoding
 from dicomnode.network.negotiation import VERIFICATION
 from dicomnode.network.outgoing import Outgoing
+from dicomnode.network.statuses import PENDING
 from dicomnode.settings.peers import Peer
 
 UNCOMPRESSED = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
@@ -26,6 +28,7 @@ UNCOMPRESSED = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 _CONTEXT_IDS = range(1, 256, 2)
 _ACCEPTED = 0
 _RELEASE_TIMEOUT_S = 5
+_MAX_IDENTIFIER_BYTES = 8 << 20
 # PS3.8 9.3.4, by source and reason.
 _REJECTION_REASONS = {
     (1, 3): "it does not know the calling AE title {calling}",
@@ -46,8 +49,7 @@ class AssociationRejectedError(UnreachableError):
     """The peer answered, and said no."""
 
 
-def rejection_error(source: int | None, reason: int | None, calling: str, called: str) -> AssociationRejectedError:
-    """The error for an A-ASSOCIATE-RJ, with its cause in words."""
+def _rejection_error(source: int | None, reason: int | None, calling: str, called: str) -> AssociationRejectedError:
     cause = _REJECTION_REASONS.get((source or 0, reason or 0), "check both AE titles")
     return AssociationRejectedError(f"it rejected the association: {cause.format(calling=calling, called=called)}")
 
@@ -83,8 +85,32 @@ class Association:
 
     def answers_echo(self) -> bool:
         """Whether a C-ECHO succeeds. Verification must be among the accepted classes."""
-        context_id = next(number for kind, number in self._context_ids.items() if kind[0] == VERIFICATION)
-        return self._ask(context_id, Command(Service.C_ECHO, self._next_message_id(), VERIFICATION)).status == 0
+        context_id, _ = self._context_for(VERIFICATION)
+        answer = self._ask(context_id, Command(Service.C_ECHO, self._next_message_id(), VERIFICATION))
+        return answer.outcome is Outcome.STORED
+
+    def query(self, request: Command, identifier: Dataset) -> Iterator[tuple[Command, Dataset]]:
+        """Each response to a C-FIND or C-MOVE, with its identifier. Raises LinkBrokenError."""
+        context_id, syntax = self._context_for(request.sop_class_uid)
+        is_implicit = syntax == ImplicitVRLittleEndian
+        request = request._replace(message_id=self._next_message_id())
+        self._link.send_message(context_id, request, dsutils.encode(identifier, is_implicit, True) or b"")
+        while True:
+            response = self._response_to(request)
+            content = io.BytesIO()
+            if response.has_data_set:
+                for piece in self._link.read_data_set():
+                    content.write(piece)
+                    if content.tell() > _MAX_IDENTIFIER_BYTES:
+                        raise LinkBrokenError("the other side sent an answer without an end")
+            try:
+                with as_damage():
+                    found = dsutils.decode(content, is_implicit, True)
+            except DamagedObjectError as error:
+                raise LinkBrokenError("the other side sent an unreadable answer") from error
+            yield response, found
+            if response.status not in PENDING:
+                return
 
     def release(self) -> None:
         """Ends the association in order. Every object has had its answer, so a fault here changes nothing."""
@@ -104,16 +130,25 @@ class Association:
         self._message_id = self._message_id % 0xFFFF + 1
         return self._message_id
 
+    def _context_for(self, sop_class: str) -> tuple[int, str]:
+        """The ID and the transfer syntax of a context for a class that was accepted."""
+        return next((number, kind[1]) for kind, number in self._context_ids.items() if kind[0] == sop_class)
+
+    def _response_to(self, request: Command) -> Command:
+        _, response = self._link.read_command()
+        if response.status is None or response.message_id != request.message_id:
+            raise LinkBrokenError("the other side answered another request")
+        return response
+
     def _ask(self, context_id: int, request: Command, data_set: bytes | memoryview = b"") -> Answer:
         outcome = Outcome.TRY_AGAIN
         if self.broken_by is None:
             try:
                 self._link.send_message(context_id, request, data_set)
                 outcome = Outcome.UNCONFIRMED
-                _, response = self._link.read_command()
-                if response.status is None or response.message_id != request.message_id:
-                    raise LinkBrokenError("the other side answered another request")
-                return answer_to(response.status)
+                status = self._response_to(request).status
+                assert status is not None
+                return answer_to(status)
             except LinkBrokenError as error:
                 self.abort(error)
         return Answer(outcome, f"the association broke off: {self.broken_by}")
@@ -143,7 +178,7 @@ def associate(peer: Peer, calling_title: str, kinds: Iterable[Kind], tls: ssl.SS
             if reply[0] == PduType.ASSOCIATE_REJECT:
                 link.close()
                 rejection = decoded(A_ASSOCIATE_RJ(), reply)
-                raise rejection_error(rejection.source, rejection.reason_diagnostic, calling_title, peer.ae_title)
+                raise _rejection_error(rejection.source, rejection.reason_diagnostic, calling_title, peer.ae_title)
             acceptance = decoded(A_ASSOCIATE_AC(), reply).to_primitive()
             results = negotiate_as_requestor(
                 request.presentation_context_definition_list, acceptance.presentation_context_definition_results_list

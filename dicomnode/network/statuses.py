@@ -7,6 +7,7 @@ PROCESSING_FAILURE = 0x0110
 DUPLICATE = 0x0111
 OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
+PENDING = (0xFF00, 0xFF01)
 
 _CLASS_NOT_SUPPORTED = 0x0122
 _SYNTAX_NOT_SUPPORTED = 0xC122
@@ -18,7 +19,7 @@ _MEANINGS = {
     _CLASS_NOT_SUPPORTED: "it does not support this class of object",
     0x0124: "it does not allow this calling title to do that",
     OUT_OF_RESOURCES: "it is out of disk space or memory",
-    0xA702: "it could not send to the node; check the node's host and port in its settings",
+    0xA702: "it could send nothing to the node; check the node's address in its settings, and the node's log",
     0xA801: "it does not know the node's AE title as a destination",
     _DOES_NOT_MATCH_CLASS: "it finds that the content does not match the class",
     0xB000: "it changed some attributes",
