@@ -97,8 +97,9 @@ class Archive:
         last = responses[-1]
         status = last.status or statuses.SUCCESS
         moved = Moved(max(response.moved_count or 0 for response in responses), last.failed_count)
-        if moved.count == 0 and last.moved_count is not None and (moved.failed_count or status == statuses.SUCCESS):
-            raise NothingMovedError(f"the C-MOVE failed: {_why_nothing(status)}")
+        if last.moved_count == 0 and last.failed_count:
+            cause = "it could send nothing to the node; check the node's log, and its address in the archive"
+            raise NothingMovedError(f"the C-MOVE failed: {cause} (status {status:04X})")
         if status == statuses.SUCCESS or statuses.is_warning(status):
             return moved
         is_certain = moved.count == 0 and status in _NOTHING_SENT
@@ -114,12 +115,6 @@ class Archive:
                 yield association
             except LinkBrokenError as error:
                 raise NodeError(f"the {service} broke off: {error}") from error
-
-
-def _why_nothing(status: int) -> str:
-    if status == statuses.SUCCESS:
-        return "it has no object of this study"
-    return f"it could send nothing to the node; check the node's log, and its address there (status {status:04X})"
 
 
 def _find(association: Association, level: str, keys: dict[str, str]) -> list[Dataset]:

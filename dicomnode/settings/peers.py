@@ -31,7 +31,8 @@ def _check_title(title: str) -> str:
 
 
 def _from_the_files_folder(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", "")) / path.expanduser()
+    context = info.context or {}
+    return Path(context.get("folder", "")) / path.expanduser()
 
 
 def _without_login(url: HttpUrl) -> HttpUrl:
@@ -49,11 +50,13 @@ OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else
 
 
 class Table(BaseModel):
+    """A table of the configuration file. An unknown key is an error."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Tls(Table):
-    """PEM files."""
+    """The PEM files for one side of a TLS connection."""
 
     certificate: FilePath | None = None
     key: FilePath | None = None
@@ -62,6 +65,8 @@ class Tls(Table):
 
 
 class Peer(Table):
+    """Another DICOM system. It can be written as AE@HOST:PORT."""
+
     ae_title: Title
     host: str = Field(min_length=1)
     port: int = Field(ge=1, le=65535)
@@ -71,15 +76,17 @@ class Peer(Table):
     def _from_text(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        if not (match := re.fullmatch(r"(.+)@\[?([^@\s]+?)\]?:(\d+)", value.strip())):
+        match = re.fullmatch(r"(?P<ae_title>.+)@\[?(?P<host>[^@\s]+?)\]?:(?P<port>\d+)", value.strip())
+        if not match:
             raise ValueError(f"'{value}' is not of the form AE@HOST:PORT")
-        return dict(zip(("ae_title", "host", "port"), match.groups(), strict=True))
+        return match.groupdict()
 
     def __str__(self) -> str:
         return f"{self.ae_title}@{self.host}:{self.port}"
 
 
 def parse_peer(text: str, option: str) -> Peer:
+    """Reads AE@HOST:PORT from the command line. An error names the option."""
     try:
         return Peer.model_validate(text)
     except ValidationError as error:
@@ -87,12 +94,16 @@ def parse_peer(text: str, option: str) -> Peer:
 
 
 class Release(StrEnum):
+    """When a destination gets a result: at once, after a reader's review, or never."""
+
     AUTOMATIC = "automatic"
     HELD = "held"
     OFF = "off"
 
 
 class Destination(Table):
+    """A system that gets results, by C-STORE, by STOW-RS or as a webhook."""
+
     name: str = Field(min_length=1, max_length=300)
     """Deliveries are recorded under it, so its address can change while they wait."""
     address: Peer | None = None
@@ -118,10 +129,12 @@ class Destination(Table):
 
     @property
     def url(self) -> HttpUrl | None:
+        """Its URL, unless it is reached by C-STORE."""
         return self.stow_url or self.webhook_url
 
     @classmethod
     def automatic(cls, address: Peer) -> Self:
+        """The destination that `send_to` stands for."""
         return cls(name=str(address), address=address, release=Release.AUTOMATIC)
 
 
@@ -135,6 +148,8 @@ class Waits(Table):
 
 
 class Caller(Table):
+    """A system that may send studies, with its own waits and limit on age."""
+
     ae_title: Title
     address: IPvAnyNetwork | None = None
     waits: Waits = Waits()
