@@ -4,7 +4,8 @@ COPY . /source
 RUN python -m venv /opt/dicomnode && /opt/dicomnode/bin/pip install --no-cache-dir /source
 
 FROM python:3.11-slim-bookworm
-RUN useradd --system --uid 10001 dicomnode && install --directory --owner dicomnode --mode 700 /var/lib/dicomnode
+RUN useradd --system --uid 10001 --home-dir /var/lib/dicomnode dicomnode \
+    && install --directory --owner dicomnode --mode 700 /var/lib/dicomnode
 COPY --from=build /opt/dicomnode /opt/dicomnode
 ENV PATH=/opt/dicomnode/bin:$PATH DICOMNODE_DATA_DIR=/var/lib/dicomnode
 USER 10001

@@ -14,7 +14,8 @@ import trustme
 from pydicom import dcmread
 
 from tests.support import needs
-from tests.support.processes import free_port, is_listening, until
+from tests.support.ports import free_port
+from tests.support.processes import is_listening, until
 
 # Without it DCMTK and Orthanc wait 40 ms for each answer.
 NO_DELAY = os.environ | {"TCP_NODELAY": "1"}
@@ -76,8 +77,28 @@ def storescu(port, folder, *options):
 
 
 @contextmanager
-def postgresql():
-    """Yields the URL of an empty database."""
+def dcmqrscp(folder, node_port):
+    """DCMTK's archive, which knows the node as a move destination. Yields its port."""
+    port = free_port()
+    (folder / "archive").mkdir(parents=True)
+    (folder / "dcmqrscp.cfg").write_text(
+        f"NetworkTCPPort = {port}\nMaxPDUSize = 16384\nMaxAssociations = 16\n"
+        f"HostTable BEGIN\nnode = (DICOMNODE, 127.0.0.1, {node_port})\nHostTable END\n"
+        "VendorTable BEGIN\nVendorTable END\n"
+        f"AETable BEGIN\nARCHIVE {folder / 'archive'} RW (200, 1024mb) ANY\nAETable END\n"
+    )
+    command = [needs.dcmtk("dcmqrscp"), "--config", folder / "dcmqrscp.cfg"]
+    with subprocess.Popen(command, env=NO_DELAY, stderr=subprocess.DEVNULL) as process:
+        try:
+            until(lambda: is_listening(port))
+            yield port
+        finally:
+            process.kill()
+
+
+@contextmanager
+def postgresql(tls=None):
+    """Yields the URL of an empty database. With the files of `certificates`, it offers TLS and takes plain too."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     programs = needs.file("PostgreSQL's initdb", shutil.which("initdb"), *debian).resolve().parent
     user, port = "postgres" if os.geteuid() == 0 else None, free_port()  # It refuses to run as root.
@@ -88,6 +109,12 @@ def postgresql():
         subprocess.run(
             [programs / "initdb", "-D", "db", "-U", "node", "-A", "trust", "-E", "UTF8", "--no-sync"], **as_user
         )
+        if tls:
+            for name, source in (("server.crt", tls["certificate"]), ("server.key", tls["key"])):
+                copy = Path(shutil.copy(source, Path(folder, "db", name)))
+                copy.chmod(0o600)
+                os.chown(copy, copy.parent.stat().st_uid, -1)
+            Path(folder, "db", "postgresql.auto.conf").write_text("ssl = on\n")
         control = [programs / "pg_ctl", "-D", "db", "-w"]
         subprocess.run([*control, "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start"], **as_user)
         try:
