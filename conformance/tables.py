@@ -8,9 +8,8 @@ from pydicom.uid import UID, KeyObjectSelectionDocumentStorage
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 from pynetdicom.sop_class import Verification
 
-from dicomnode.network import answers, listener, sender
-from dicomnode.node.admin import pull
-from dicomnode.node.receiving import arrivals, intake
+from dicomnode.network import answers, archive, link, negotiation, sender, statuses
+from dicomnode.node.receiving import arrivals
 from dicomnode.settings.model import Settings
 from dicomnode_prostate import codes as vocabulary
 from dicomnode_prostate.pipeline import ProstatePipeline
@@ -24,8 +23,8 @@ def _table(headings, rows):
 
 def _services():
     written = {one for output in ProstatePipeline.outputs.values() for one in output.sop_classes}
-    kept = {*ProstatePipeline.sop_classes, KeyObjectSelectionDocumentStorage}
-    for one in map(UID, sorted({*written, *kept, Verification, pull.FIND, pull.MOVE})):
+    kept = {*ProstatePipeline.sop_classes, *arrivals.OUTLINE_CLASSES, KeyObjectSelectionDocumentStorage}
+    for one in map(UID, sorted({*written, *kept, Verification, archive.FIND, archive.MOVE})):
         provided = "Yes" if one in (*kept, Verification) else "Dropped" if one in written else "No"
         yield one.name, one, "No" if one == KeyObjectSelectionDocumentStorage else "Yes", provided
 
@@ -55,23 +54,23 @@ def tables():
         "Address and port (`bind`, `port`)": f"{defaults.bind}, {defaults.port}",
         "Associations accepted at once (`max_associations`)": defaults.max_associations,
         "Idle association (`idle_timeout_s`)": f"{defaults.idle_timeout_s:g} s",
-        "Largest PDU offered to senders": f"{listener.MAX_PDU_BYTES} bytes",
+        "Largest PDU offered to senders": f"{link.MAX_PDU_BYTES} bytes",
         "Wait for a connection": f"{answers.CONNECT_TIMEOUT_S} s",
         "Wait for a response": f"{answers.ANSWER_TIMEOUT_S} s",
         "Implementation Class UID": f"pynetdicom's, under {PYNETDICOM_IMPLEMENTATION_UID.rsplit('.', 3)[0]}",
     }
     given = {
-        intake.SUCCESS: "On disk, or of no use to the node and dropped",
-        intake.OUT_OF_RESOURCES: "The disk is full, or below `min_free_mb`",
-        intake.CANNOT_UNDERSTAND: "Unreadable, or without the UIDs that place it in a study",
+        statuses.SUCCESS: "On disk, or of no use to the node and dropped",
+        statuses.OUT_OF_RESOURCES: "The disk is full or below `min_free_mb`, or memory is short. The sender can try again",
+        statuses.CANNOT_UNDERSTAND: "Unreadable, too large, or without the UIDs that place it in a study",
     }
-    heard = (0x0000, 0x0111, 0xB000, 0x0122, 0xA900, 0xC122, 0xA700, 0xC000)
+    heard = (0x0000, 0x0001, 0x0107, 0x0116, 0xB000, 0x0111, 0x0122, 0xA900, 0xC122, 0xA700, 0xC000)
     return {
         "services": _table(("SOP class", "UID", "SCU", "SCP"), _services()),
         "parameters": _table(("Parameter", "Default"), parameters.items()),
         "accepted": _table(
             ("Transfer syntax", "UID"),
-            [(one.name, one) for one in listener.ACCEPTED_SYNTAXES if not re.search("MPEG|HEVC|JPIP|SMPTE", one.name)],
+            [(one.name, one) for one in negotiation.ACCEPTED_SYNTAXES if not re.search("MPEG|HEVC|JPIP|SMPTE", one.name)],
         ),
         "proposed": _table(("Transfer syntax", "UID"), [(one.name, one) for one in sender.UNCOMPRESSED]),
         "given": _table(("Status", "When"), [(f"{status:04X}", when) for status, when in given.items()]),

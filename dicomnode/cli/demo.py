@@ -13,9 +13,16 @@ from dicomnode.errors import NodeError, UsageError
 from dicomnode.system.console import say, warn
 
 if TYPE_CHECKING:
-    from dicomnode.settings.model import Settings
+    from pydicom import Dataset
 
+    from dicomnode.network.outgoing import Outgoing
+    from dicomnode.pipeline import Pipeline
+    from dicomnode.settings.model import Settings
+    from dicomnode.settings.peers import Peer
+
+_LOOPBACK = "127.0.0.1"
 _TIMEOUT_S = 300
+_POLL_S = 0.05
 
 
 def demo(
@@ -27,65 +34,77 @@ def demo(
     device: Device = None,
 ) -> None:
     """Start a node on loopback, send it a study over DICOM, then receive and show the results."""
-    from dicomnode.imaging.files import read_studies
-    from dicomnode.network.round_trip import Inbox, read_for_sending
+    from dicomnode.network.round_trip import Inbox
     from dicomnode.network.sender import send_study
     from dicomnode.pipeline import Status, load_pipeline
     from dicomnode.processing.model_process import ModelProcess
-    from dicomnode.service import running_node
-    from dicomnode.settings.model import Settings, load_settings
-    from dicomnode.settings.peers import Peer, Waits
-    from dicomnode.settings.web import Web
+    from dicomnode.settings.peers import Peer
 
-    with tempfile.TemporaryDirectory(prefix="dicomnode-demo-") as scratch, Inbox("DEMO_PACS", ("127.0.0.1", 0)) as pacs:
-        # Only the analysis is taken from the environment, so that it cannot send the demo to a real PACS or database.
-        analysis = load_settings(models=models, device=device)
-        settings = Settings(
-            **{key: getattr(analysis, key) for key in ("pipeline", "models", "device", "analysis")},
-            port=0,
-            data_dir=Path(scratch),
-            send_to=(Peer(ae_title="DEMO_PACS", host="127.0.0.1", port=pacs.port),),
-            waits=Waits(insufficient_s=2, irregular_s=2),
-            min_free_mb=0,
-            web=Web(enabled=False),
-        )
-        pipeline = load_pipeline(settings.pipeline, settings.analysis)
-        if study:
-            contents = read_studies(study).with_studies()
-            warn(*(f"Skipped {line}" for line in contents.unreadable))
-            if len(contents.studies) > 1:
-                raise UsageError(f"{study} holds {len(contents.studies)} studies; the demo takes one")
-            datasets = read_for_sending(contents.studies[0])
-        else:
-            say("The study is a drawn phantom, so its findings say nothing about accuracy.")
-            datasets = pipeline.demo_study()
-        with ModelProcess.for_node(settings) as child, running_node(settings, child) as node:
-            say(f"Sending {len(datasets)} images by C-STORE to the node on port {node.port}")
-            send_study(datasets, Peer(ae_title=settings.ae_title, host="127.0.0.1", port=node.port), "DEMO_SCANNER")
-            sent_at = time.monotonic()
-            outcome = _wait_for_outcome(settings)
-            seconds = time.monotonic() - sent_at
+    with tempfile.TemporaryDirectory(prefix="dicomnode-demo-") as scratch, Inbox("DEMO_PACS", (_LOOPBACK, 0)) as pacs:
+        settings = _demo_settings(Path(scratch), pacs.peer, models, device)
+        # The models load while the study is read.
+        with ModelProcess.for_node(settings) as model_process:
+            from dicomnode.service import running_node
 
-    for (kind, description), count in Counter(
-        (one.SOPClassUID.name, one.SeriesDescription) for one in pacs.received
-    ).items():
-        say(f"Received {kind}: {description}" + (f", {count} images" if count > 1 else ""))
+            pipeline = load_pipeline(settings.pipeline, settings.analysis)
+            images = _files_of(study) if study else _phantom_of(pipeline)
+            with running_node(settings, model_process) as node:
+                say(f"Sending {len(images)} images by C-STORE to the node on port {node.port}")
+                send_study(images, Peer(ae_title=settings.ae_title, host=_LOOPBACK, port=node.port), "DEMO_SCANNER")
+                sent_at = time.monotonic()
+                outcome = _wait_for_outcome(settings)
+                seconds = time.monotonic() - sent_at
+
+    _list_received(pacs.received)
     if out and pacs.received:
-        out.mkdir(parents=True, exist_ok=True)
-        for one in pacs.received:
-            name = f"{one.Modality.lower()}-{one.get('SeriesNumber', 0)}-{one.get('InstanceNumber', 1):03d}.dcm"
-            one.save_as(out / name, enforce_file_format=True)
+        _save(pacs.received, out)
     findings = next(filter(None, map(pipeline.read_report, pacs.received)), None)
     if findings is None:
         say(f"Nothing was sent. The study is recorded as {outcome['state'].replace('_', ' ')}: {outcome['reason']}")
-    else:
-        say(
-            f"{seconds:.1f} s after the last image, with the quiet wait. The report says:",
-            "",
-            *pipeline.describe(findings),
-        )
-    if findings is None or findings.status is not Status.ANALYSED:
         raise typer.Exit(Exit.NOT_ANALYSED)
+    say(f"{seconds:.1f} s after the last image. The report says:", "", *pipeline.describe(findings))
+    if findings.status is not Status.ANALYSED:
+        raise typer.Exit(Exit.NOT_ANALYSED)
+
+
+def _demo_settings(data_dir: Path, pacs: "Peer", models: Path | None, device: str | None) -> "Settings":
+    """Only the analysis is taken from the environment, so that it cannot send the demo to a real PACS or database."""
+    from dicomnode.settings.model import Settings, load_settings
+    from dicomnode.settings.peers import Waits
+    from dicomnode.settings.web import Web
+
+    given = load_settings(models=models, device=device)
+    return Settings(
+        pipeline=given.pipeline,
+        models=given.models,
+        device=given.device,
+        analysis=given.analysis,
+        port=0,
+        data_dir=data_dir,
+        send_to=(pacs,),
+        # The whole study comes on one association, so nothing more is on its way once that has ended.
+        waits=Waits(insufficient_s=2, irregular_s=2, complete_s=0.2),
+        min_free_mb=0,
+        web=Web(enabled=False),
+    )
+
+
+def _files_of(study: Path) -> list["Outgoing"]:
+    from dicomnode.imaging.files import read_studies
+    from dicomnode.network.round_trip import files_for_sending
+
+    contents = read_studies(study).with_studies()
+    warn(*(f"Skipped {line}" for line in contents.unreadable))
+    if len(contents.studies) > 1:
+        raise UsageError(f"{study} holds {len(contents.studies)} studies; the demo takes one")
+    return files_for_sending(contents.studies[0])
+
+
+def _phantom_of(pipeline: "Pipeline[Any]") -> list["Outgoing"]:
+    from dicomnode.network.outgoing import Outgoing
+
+    say("The study is a drawn phantom, so its findings say nothing about accuracy.")
+    return [Outgoing.from_dataset(dataset) for dataset in pipeline.demo_study()]
 
 
 def _wait_for_outcome(settings: "Settings") -> dict[str, Any]:
@@ -94,10 +113,24 @@ def _wait_for_outcome(settings: "Settings") -> dict[str, Any]:
     from dicomnode.node.storage.tables import StudyState
 
     deadline = time.monotonic() + _TIMEOUT_S
-    while time.monotonic() < deadline:
-        time.sleep(0.1)
-        with database.existing(settings) as engine:
+    with database.existing(settings) as engine:
+        while time.monotonic() < deadline:
+            time.sleep(_POLL_S)
             found = read_status(engine, limit=1)
-        if found["studies"] and found["studies"][0]["state"] != StudyState.WAITING and not found["pending_deliveries"]:
-            return dict(found["studies"][0])
+            if found["studies"] and found["studies"][0]["state"] != StudyState.WAITING and not found["pending_deliveries"]:
+                return dict(found["studies"][0])
     raise NodeError(f"the node gave no result within {_TIMEOUT_S} s")
+
+
+def _list_received(results: list["Dataset"]) -> None:
+    counts = Counter((dataset.SOPClassUID.name, dataset.SeriesDescription) for dataset in results)
+    for (kind, description), count in counts.items():
+        images = f", {count} images" if count > 1 else ""
+        say(f"Received {kind}: {description}{images}")
+
+
+def _save(results: list["Dataset"], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for dataset in results:
+        name = f"{dataset.Modality.lower()}-{dataset.get('SeriesNumber', 0)}-{dataset.get('InstanceNumber', 1):03d}.dcm"
+        dataset.save_as(folder / name, enforce_file_format=True)

@@ -1,17 +1,14 @@
-"""`dicomnode doctor` and `dicomnode password`."""
+"""`dicomnode doctor`."""
 
 import contextlib
 import logging
-import sys
 from typing import Annotated
 
 import typer
 
 from dicomnode.cli.options import Config, DataDir, Device, Exit, Models
-from dicomnode.errors import NodeError, UsageError
+from dicomnode.errors import NodeError
 from dicomnode.system.console import say
-
-_MIN_PASSWORD_LENGTH = 12
 
 
 def doctor(
@@ -23,7 +20,7 @@ def doctor(
     device: Device = None,
 ) -> None:
     """Check the settings, disk, database, models, GPU and each destination, and say how to fix each fault."""
-    from dicomnode.node.admin.doctor import checks
+    from dicomnode.node.admin.doctor import Verdict, examine
     from dicomnode.node.storage.recorded_settings import with_nodes_destinations
     from dicomnode.settings.model import load_settings
 
@@ -36,27 +33,11 @@ def doctor(
         with contextlib.suppress(NodeError, OSError):
             recorded = with_nodes_destinations(settings)
             settings = settings.model_copy(update={"send_to": recorded.send_to, "ae_title": recorded.ae_title})
-    faults = 0
-    for check in checks(settings):
-        try:
-            say(f"ok     {check.name}: {check.run()}")
-        except (NodeError, OSError) as error:
-            say(f"FAULT  {check.name}: {error}", f"       Fix: {check.fix}")
-            faults += 1
-    if faults:
+    has_fault = False
+    for finding in examine(settings):
+        say(f"{finding.verdict:<6} {finding.subject}: {finding.text}")
+        if finding.fix:
+            say(f"       Fix: {finding.fix}")
+        has_fault |= finding.verdict is Verdict.FAULT
+    if has_fault:
         raise typer.Exit(Exit.FAULT)
-
-
-def password(name: Annotated[str, typer.Argument(help="The login, as it will stand in reports.")]) -> None:
-    """Ask for a password, and print the line for [web.users]."""
-    import json
-
-    from argon2 import PasswordHasher
-
-    if sys.stdin.isatty():
-        secret = typer.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
-    else:
-        secret = sys.stdin.readline().rstrip("\r\n")
-    if len(secret) < _MIN_PASSWORD_LENGTH:
-        raise UsageError(f"a password has at least {_MIN_PASSWORD_LENGTH} characters")
-    say(f'{json.dumps(name, ensure_ascii=False)} = "{PasswordHasher().hash(secret)}"')

@@ -1,6 +1,7 @@
 """`dicomnode pull`."""
 
-from typing import Annotated
+from datetime import date
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,6 +9,10 @@ from dicomnode.cli.operate import operator
 from dicomnode.cli.options import Config, DataDir, Exit, Models
 from dicomnode.errors import NodeError, UsageError
 from dicomnode.system.console import say, warn
+
+if TYPE_CHECKING:
+    from dicomnode.network.archive import Archive, FoundStudy
+    from dicomnode.settings.model import Settings
 
 
 def pull(
@@ -24,41 +29,81 @@ def pull(
     models: Models = None,
 ) -> None:
     """Fetch earlier studies from an archive into the running node. Live studies go first, and nothing is delivered."""
-    from dicomnode.network.transports import tls_towards
-    from dicomnode.node.admin.pull import Archive, parse_dates, pull_study
-    from dicomnode.node.storage import database
-    from dicomnode.node.storage.data_folder import DataFolder
-    from dicomnode.node.storage.recorded_settings import with_nodes_destinations
+    from dicomnode.node.admin.pull import parse_dates
     from dicomnode.settings.model import load_settings
-    from dicomnode.settings.peers import parse_peer
 
     if not accession and not dates:
         raise UsageError("give --accession or --dates")
-    days, settings = parse_dates(dates) if dates else [], load_settings(config, data_dir=data_dir)
-    named = next((one for one in settings.destinations if one.name == archive and one.address), None)
-    peer = named.address if named and named.address else parse_peer(archive, "ARCHIVE")
-    if not dry_run and not DataFolder(settings.data_dir).is_claimed():
+    days = parse_dates(dates) if dates else []
+    settings = load_settings(config, data_dir=data_dir)
+    source = _archive_named(archive, settings, needs_node=not dry_run)
+    studies, missing_numbers = _find(source, accession or [], days, description)
+    warn(*(f"{number}: the archive has no such study" for number in missing_numbers))
+    say(f"Studies found: {len(studies)}")
+    failed_count = 0
+    if dry_run:
+        for study in studies:
+            say(f"{study.accession_number} {study.study_uid}")
+    else:
+        failed_count = _fetch(source, studies, settings, deliver)
+    if failed_count or missing_numbers:
+        raise typer.Exit(Exit.FAULT)
+
+
+def _archive_named(name: str, settings: "Settings", needs_node: bool) -> "Archive":
+    from dicomnode.network.archive import Archive
+    from dicomnode.network.transports import tls_towards
+    from dicomnode.node.storage.data_folder import DataFolder
+    from dicomnode.node.storage.recorded_settings import with_nodes_destinations
+    from dicomnode.settings.peers import parse_peer
+
+    destination = next((listed for listed in settings.destinations if listed.name == name), None)
+    if destination and destination.address:
+        peer = destination.address
+        tls = tls_towards(destination)
+    else:
+        peer = parse_peer(name, "ARCHIVE")
+        tls = None
+    if not needs_node:
+        return Archive(peer, settings.ae_title, tls)
+    if not DataFolder(settings.data_dir).is_claimed():
         raise NodeError(f"no node is running on {settings.data_dir}, so nothing could receive the studies")
-    title = settings.ae_title if dry_run else with_nodes_destinations(settings).ae_title
-    source, failed = Archive(peer, title, tls_towards(named) if named else None), 0
+    return Archive(peer, with_nodes_destinations(settings).ae_title, tls)
+
+
+def _find(
+    source: "Archive", accession_numbers: list[str], days: list[date], description: str
+) -> tuple[list["FoundStudy"], list[str]]:
+    """The studies, each once, and the accession numbers that have none."""
+    studies = []
+    missing_numbers = []
     try:
-        by_number = {number: source.by_accession(number) for number in accession or ()}
-        by_days = source.by_days(days, description) if days else []
+        for number in dict.fromkeys(accession_numbers):
+            matches = source.by_accession(number)
+            studies += matches
+            if not matches:
+                missing_numbers.append(number)
+        if days:
+            studies += source.by_days(days, description)
     except UsageError:
         raise
     except NodeError as error:
-        raise NodeError(f"{peer}: {error}") from error
-    missing = [number for number, own in by_number.items() if not own]
-    warn(*(f"{number}: the archive has no such study" for number in missing))
-    found = list(dict.fromkeys([*(one for own in by_number.values() for one in own), *by_days]))
-    say(f"Studies found: {len(found)}", *(f"{one.accession_number} {one.study_uid}" for one in found if dry_run))
-    if not dry_run:
-        with database.existing(settings) as engine:
-            for number, study in enumerate(found, 1):
-                try:
-                    outcome = pull_study(engine, source, study, deliver, operator())
-                except NodeError as error:
-                    outcome, failed = f"FAILED: {error}", failed + 1
-                say(f"{number}/{len(found)} {study.accession_number or study.study_uid}: {outcome}")
-    if failed or missing:
-        raise typer.Exit(Exit.FAULT)
+        raise NodeError(f"{source.peer}: {error}") from error
+    return list(dict.fromkeys(studies)), missing_numbers
+
+
+def _fetch(source: "Archive", studies: list["FoundStudy"], settings: "Settings", deliver: bool) -> int:
+    """Returns how many failed."""
+    from dicomnode.node.admin.pull import pull_study
+    from dicomnode.node.storage import database
+
+    failed_count = 0
+    with database.existing(settings) as engine:
+        for position, study in enumerate(studies, 1):
+            try:
+                outcome = pull_study(engine, source, study, deliver, operator())
+            except NodeError as error:
+                outcome = f"FAILED: {error}"
+                failed_count += 1
+            say(f"{position}/{len(studies)} {study.accession_number or study.study_uid}: {outcome}")
+    return failed_count

@@ -73,11 +73,11 @@ class Command(NamedTuple):
             return cls(
                 service=Service(field & ~_RESPONSE_BIT),
                 message_id=_number(values[_Element.RESPONDS_TO if is_response else _Element.MESSAGE_ID]),
-                sop_class_uid=decode_text(values.get(_Element.SOP_CLASS_UID, b"")),
-                sop_instance_uid=decode_text(values.get(_Element.SOP_INSTANCE_UID, b"")),
+                sop_class_uid=_text(values.get(_Element.SOP_CLASS_UID, b"")),
+                sop_instance_uid=_text(values.get(_Element.SOP_INSTANCE_UID, b"")),
                 status=_number(values[_Element.STATUS]) if is_response else None,
                 has_data_set=_number(values[_Element.DATA_SET_TYPE]) != _NO_DATA_SET,
-                move_originator=decode_text(values.get(_Element.MOVE_ORIGINATOR, b"")),
+                move_originator=_text(values.get(_Element.MOVE_ORIGINATOR, b"")),
                 moved_count=sum(moved) if moved else None,
                 failed_count=_number(values.get(_Element.FAILED) or bytes(2)),
             )
@@ -115,8 +115,7 @@ def file_header(sop_class_uid: str, sop_instance_uid: str, syntax: str) -> bytes
     return bytes(128) + b"DICM" + struct.pack("<HH2sHL", 2, 0x0000, b"UL", 4, len(body)) + body
 
 
-def decode_text(value: bytes) -> str:
-    """A UID or an AE title, without its padding."""
+def _text(value: bytes) -> str:
     return str(value, "latin-1").strip("\0 ")
 
 

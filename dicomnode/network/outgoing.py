@@ -12,14 +12,11 @@ from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEnd
 from pydicom.valuerep import STANDARD_VR, VR
 
 from dicomnode.imaging import values
-from dicomnode.imaging.parsing import DamagedObjectError, as_damage, parse
+from dicomnode.imaging.attributes import Attributes
+from dicomnode.imaging.parsing import DamagedObjectError, DicomFile, as_damage, parse
 from dicomnode.imaging.transcoding import as_explicit_little_endian
 from dicomnode.network.commands import decode_text, file_header
 
-_PREAMBLE_BYTES = 128
-_META_GROUP = 0x0002
-_TRANSFER_SYNTAX_UID = 0x00020010
-_SOP_CLASS_UID = 0x00080016
 _SOP_INSTANCE_UID = 0x00080018
 
 
@@ -34,9 +31,16 @@ class Outgoing:
 
     @classmethod
     def from_file(cls, content: bytes) -> Self:
-        """A well-formed file is not parsed beyond its UIDs. Raises DamagedObjectError."""
-        with as_damage():
-            return cls._from_plain_file(content) or cls.from_dataset(parse(io.BytesIO(content)))
+        """Reads no further than the UIDs, unless the file is deflated. Raises DamagedObjectError."""
+        file = DicomFile(io.BytesIO(content), stop_tag=_SOP_INSTANCE_UID + 1)
+        if file.transfer_syntax == DeflatedExplicitVRLittleEndian:
+            return cls.from_dataset(parse(io.BytesIO(content)))
+        attributes = Attributes.of_file(file)
+        sop_class_uid = attributes.text("SOPClassUID")
+        if not sop_class_uid:
+            raise DamagedObjectError("it has no SOPClassUID")
+        data_set = memoryview(content)[file.dataset_offset :]
+        return cls(sop_class_uid, attributes.text("SOPInstanceUID"), file.transfer_syntax, data_set)
 
     @classmethod
     def from_dataset(cls, dataset: Dataset) -> Self:
@@ -56,41 +60,12 @@ class Outgoing:
             return self._encoded(dataset, UID(syntax))
 
     @classmethod
-    def _from_plain_file(cls, content: bytes) -> Self | None:
-        """None unless the File Meta Information is there, and tells the truth about the data set."""
-        file = io.BytesIO(content)
-        file.seek(_PREAMBLE_BYTES)
-        if file.read(4) != b"DICM":
-            return None
-        meta = data_element_generator(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != _META_GROUP)
-        meta_values = {int(element.tag): element.value for element in meta}
-        syntax = UID(decode_text(meta_values.get(_TRANSFER_SYNTAX_UID) or b""))
-        start = file.tell()
-        has_explicit_vr = content[start + 4 : start + 6].decode("latin-1") in STANDARD_VR
-        if not syntax.is_transfer_syntax or syntax.is_deflated or syntax.is_implicit_VR == has_explicit_vr:
-            return None
-        elements = data_element_generator(
-            file,
-            syntax.is_implicit_VR,
-            syntax.is_little_endian,
-            stop_when=lambda tag, vr, length: int(tag) > _SOP_INSTANCE_UID,
-        )
-        first_values = {int(element.tag): element.value for element in elements}
-        sop_class_uid = decode_text(first_values.get(_SOP_CLASS_UID) or b"")
-        sop_instance_uid = decode_text(first_values.get(_SOP_INSTANCE_UID) or b"")
-        if not sop_class_uid or not sop_instance_uid:
-            return None
-        return cls(sop_class_uid, sop_instance_uid, syntax, memoryview(content)[start:])
-
-    @classmethod
     def _encoded(cls, dataset: Dataset, syntax: UID) -> Self:
         buffer = DicomBytesIO()
         buffer.is_implicit_VR = syntax.is_implicit_VR
         buffer.is_little_endian = syntax.is_little_endian
         write_dataset(buffer, dataset)
         sop_class_uid = values.text(dataset, "SOPClassUID")
-        if not sop_class_uid:
-            raise DamagedObjectError("it has no SOPClassUID")
         return cls(sop_class_uid, values.text(dataset, "SOPInstanceUID"), syntax, buffer.getvalue())
 
 

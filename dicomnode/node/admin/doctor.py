@@ -3,61 +3,84 @@
 import os
 import shutil
 import socket
-import ssl
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import httpx
-from pydicom.uid import UID, ExplicitVRLittleEndian
-from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from pydicom.uid import UID
 
+from dicomnode import gpu
 from dicomnode.errors import NodeError
-from dicomnode.network.answers import CONNECT_TIMEOUT_S
-from dicomnode.network.sender import associated
+from dicomnode.network.causes import describe_os_error
+from dicomnode.network.probes import probe_http, refused_classes
 from dicomnode.network.tls import server_context
-from dicomnode.network.transports import http_client, stow_endpoint, tls_towards
 from dicomnode.node.admin.status import read_status
 from dicomnode.node.routing import Route, Routes
 from dicomnode.node.storage import database
 from dicomnode.node.storage.data_folder import DataFolder
 from dicomnode.pipeline import Pipeline, load_pipeline
 from dicomnode.processing.processor import ProcessingRequest, Processor
-from dicomnode.processing.report_text import read_template, report_text
+from dicomnode.processing.report_text import read_template, site_text
 from dicomnode.settings.model import Settings
+
+_OPEN_TO_OTHERS = 0o077
+
+
+class Verdict(StrEnum):
+    """How a check went, as it is printed."""
+
+    OK = "ok"
+    WARNING = "note"
+    FAULT = "FAULT"
+
+
+class Finding(NamedTuple):
+    """What one check found, and what to do unless all is well."""
+
+    verdict: Verdict
+    subject: str
+    text: str
+    fix: str = ""
 
 
 @dataclass(frozen=True)
-class Check:
-    name: str
-    run: Callable[[], str]
-    """Says what it found, or raises NodeError."""
+class _Check:
+    subject: str
+    describe: Callable[[], str]
+    """Says what it found, or raises."""
     fix: str
 
+    def run(self) -> Finding:
+        try:
+            return Finding(Verdict.OK, self.subject, self.describe())
+        except NodeError as error:
+            return Finding(Verdict.FAULT, self.subject, str(error), self.fix)
+        except OSError as error:
+            place = f" ({error.filename})" if error.filename else ""
+            return Finding(Verdict.FAULT, self.subject, describe_os_error(error) + place, self.fix)
 
-def checks(settings: Settings) -> Iterator[Check]:
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    """Runs the checks one after another."""
     pipeline = load_pipeline(settings.pipeline, settings.analysis)
     routes = Routes(settings, pipeline.outputs)
-    yield Check("Settings", partial(_settings, settings, routes), "Correct the key that is named.")
-    yield Check(
-        "Data folder", partial(_folder, settings), "Give data_dir to the service's user alone: chown, then chmod 700."
-    )
-    yield Check("Disk", partial(_disk, settings), "Free some space, or lower retention_days.")
-    yield Check(
-        "Database", partial(_database, settings), "Check database_url and its server, or start the node to migrate."
-    )
-    yield Check("Port", partial(_port, settings), "Stop the other program, or set another port or bind.")
-    yield Check(
-        "Models",
-        partial(_models, settings),
-        "Install the bundle again. For a GPU, install dicomnode[cuda] and a driver of version 580 or newer.",
-    )
+    yield _Check("Settings", partial(_settings, settings, routes), "Correct the key that is named.").run()
+    fix = "Give data_dir to the service's user alone: chown, then chmod 700."
+    yield _Check("Data folder", partial(_folder, settings), fix).run()
+    yield _Check("Disk", partial(_disk, settings), "Free some space, or lower retention_days.").run()
+    yield from _records(settings)
+    yield _Check("Port", partial(_port, settings), "Stop the other program, or set another port or bind.").run()
+    yield from _card(settings)
+    fix = "Install the bundle again. For a GPU, install dicomnode[cuda] and a driver of version 580 or newer."
+    yield _Check("Models", partial(_models, settings), fix).run()
     for route in routes.by_name.values():
-        fix = "Check its address, its firewall and its certificates"
-        fix += f", and that it knows the calling title {settings.ae_title}." if route.destination.address else "."
-        yield Check(f"Destination {route.destination.name}", partial(_destination, settings, pipeline, route), fix)
+        fix = "Check its address, its firewall and its certificates."
+        if route.destination.address:
+            fix += f" It must know the calling title {settings.ae_title}."
+        yield _Check(f"Destination {route.destination.name}", partial(_destination, settings, pipeline, route), fix).run()
 
 
 def _settings(settings: Settings, routes: Routes) -> str:
@@ -77,15 +100,17 @@ def _nearest_folder(settings: Settings) -> Path:
 
 
 def _folder(settings: Settings) -> str:
-    if not os.access(nearest := _nearest_folder(settings), os.W_OK | os.X_OK) or not nearest.is_dir():
+    nearest = _nearest_folder(settings)
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise NodeError(f"{nearest} is not a folder that this user can write to")
-    if not DataFolder(settings.data_dir).spool.exists():
-        return f"{settings.data_dir} will be set up at the first start"
-    DataFolder(settings.data_dir).require_existing()
     folder = DataFolder(settings.data_dir)
-    for path in (folder.spool, folder.results, folder.database) if folder.root.stat().st_mode & 0o077 else ():
-        if path.exists() and path.stat().st_mode & 0o077:
-            raise NodeError(f"other users can open {path}")
+    if not folder.spool.exists():
+        return f"{settings.data_dir} will be set up at the first start"
+    folder.require_existing()
+    if folder.root.stat().st_mode & _OPEN_TO_OTHERS:
+        for path in (folder.spool, folder.results, folder.database):
+            if path.exists() and path.stat().st_mode & _OPEN_TO_OTHERS:
+                raise NodeError(f"other users can open {path}")
     return f"{settings.data_dir} is private"
 
 
@@ -96,6 +121,12 @@ def _disk(settings: Settings) -> str:
     return f"{free_mb / 1024:.1f} GB is free"
 
 
+def _records(settings: Settings) -> Iterator[Finding]:
+    """The index, the queue and the callers that were turned away."""
+    fix = "Check database_url and its server, or start the node to migrate."
+    yield _Check("Database", partial(_database, settings), fix).run()
+
+
 def _database(settings: Settings) -> str:
     first_start = "it will be set up at the first start"
     if settings.database_url is None and not DataFolder(settings.data_dir).database.exists():
@@ -104,81 +135,69 @@ def _database(settings: Settings) -> str:
         if database.format_version(engine) is None:
             return first_start
         database.require_current_format(engine)
-        found = read_status(engine, 1)
-    count, pending = sum(found["counts"].values()), found["pending_deliveries"]
-    return f"{count} studies, {pending} deliveries pending, {len(found['workers'])} workers"
+        status = read_status(engine, 1)
+    study_count = sum(status["counts"].values())
+    return f"{study_count} studies, {status['pending_deliveries']} deliveries pending, {len(status['workers'])} workers"
 
 
 def _port(settings: Settings) -> str:
     if DataFolder(settings.data_dir).is_claimed():
         return "the node is running"
+    family = socket.AF_INET6 if settings.bind.version == 6 else socket.AF_INET
     try:
-        family = socket.AF_INET6 if settings.bind.version == 6 else socket.AF_INET
         socket.create_server((str(settings.bind), settings.port), family=family).close()
     except OSError as error:
-        raise NodeError(
-            f"cannot listen on {settings.bind} port {settings.port}: {os.strerror(error.errno or 0)}"
-        ) from error
+        cause = os.strerror(error.errno or 0)
+        raise NodeError(f"cannot listen on {settings.bind} port {settings.port}: {cause}") from error
     return f"{settings.port} is free; no node is running on this data folder"
+
+
+def _card(settings: Settings) -> Iterator[Finding]:
+    """Nothing is said where there is no NVIDIA card, or where the settings ask for the CPU."""
+    card = None if settings.device == "cpu" else gpu.find_card()
+    if card is None:
+        return
+    if card.fault:
+        verdict = Verdict.FAULT if settings.device == "cuda" else Verdict.WARNING
+        yield Finding(verdict, "GPU", card.fault, 'Change the card or its driver, or set device = "cpu".')
+    elif card.free_mib is not None and card.free_mib < gpu.MEMORY_PER_PROCESS_MIB:
+        text = f"the {card.name} has {card.free_mib} MiB free, and a process needs {gpu.MEMORY_PER_PROCESS_MIB}"
+        yield Finding(Verdict.WARNING, "GPU", text, "Stop what else uses the card. A running node is one of those.")
+    else:
+        yield Finding(Verdict.OK, "GPU", f"{card.name}, with driver {card.driver}")
 
 
 def _models(settings: Settings) -> str:
     processor = Processor(settings)
-    analyser, study = processor.analyser, processor.demo_study()
-    found = f"they load, and run on {analyser.runs_on}"
+    analyser = processor.analyser
+    placement = analyser.placement
+    found = f"they load, and run on {placement}" if placement else "they load"
+    study = processor.demo_study()
     if study is None:
         return found
-    processor.process(study, ProcessingRequest(outputs=()))
-    before, findings = analyser.network_seconds, processor.process(study, ProcessingRequest(outputs=())).findings
-    found += f"; the networks take {1000 * (analyser.network_seconds - before):.0f} ms on the demo study"
-    if analyser.runs_on.startswith("the GPU"):
-        on_cpu = (
-            Processor(settings.model_copy(update={"device": "cpu"}))
-            .process(study, ProcessingRequest(outputs=()))
-            .findings
-        )
-        if changes := processor.pipeline.compare(on_cpu, findings):
+    findings_only = ProcessingRequest(outputs=())
+    processor.process(study, findings_only)
+    seconds_before = analyser.network_seconds
+    findings = processor.process(study, findings_only).findings
+    found += f"; the networks take {1000 * (analyser.network_seconds - seconds_before):.0f} ms on the demo study"
+    if placement and placement.on_gpu:
+        on_cpu = Processor(settings.model_copy(update={"device": "cpu"})).process(study, findings_only)
+        changes = processor.pipeline.compare(on_cpu.findings, findings)
+        if changes:
             raise NodeError(f"the GPU's findings differ from the CPU's: {changes[0]}; set device = \"cpu\"")
         found += ", and agree with the CPU"
-    if "template failed" in (text := report_text(processor.pipeline, findings, settings.report_template)):
-        raise NodeError(f"report_template: {text.splitlines()[-1]}")
+    if settings.report_template:
+        site_text(processor.pipeline, findings, settings.report_template)
     return found
 
 
 def _destination(settings: Settings, pipeline: Pipeline[Any], route: Route) -> str:
-    destination, tls = route.destination, tls_towards(route.destination)
-    if peer := destination.address:
-        _connect(peer.host, peer.port, tls)
-        needed = {name: pipeline.outputs[name].sop_classes[0] for name in route.outputs}
-        kinds = [(sop_class, ExplicitVRLittleEndian) for sop_class in (Verification, *needed.values())]
-        with associated(peer, settings.ae_title, kinds, tls) as association:
-            accepted = {context.abstract_syntax for context in association.accepted_contexts}
-            if Verification in accepted and association.send_c_echo().get("Status") != 0:
-                raise NodeError("it does not answer C-ECHO")
-        if refused := [f"{UID(one).name} ({name})" for name, one in needed.items() if one not in accepted]:
-            raise NodeError(
-                f"it does not accept {', '.join(refused)}; enable that there, or leave it out of its outputs"
-            )
-        return f"it accepts {', '.join(route.outputs)}; release is {route.release}"
-    assert destination.url is not None
-    _connect((destination.url.host or "").strip("[]"), destination.url.port or 0, tls)
-    if destination.stow_url:
-        try:
-            with http_client(destination) as client:
-                # A search that matches nothing proves the path and the login.
-                response = client.get(stow_endpoint(str(destination.url)), params={"StudyInstanceUID": "2.25.0"})
-        except httpx.HTTPError as error:
-            raise NodeError(f"it does not answer: {error}") from error
-        if response.status_code in (401, 403, 404) or response.is_redirect:
-            raise NodeError(f"it answered with HTTP {response.status_code}; check stow_url and authorization")
-    return f"it is reachable; release is {route.release}"
-
-
-def _connect(host: str, port: int, tls: ssl.SSLContext | None) -> None:
-    """pynetdicom does not say why a connection failed."""
-    try:
-        with socket.create_connection((host, port), CONNECT_TIMEOUT_S) as connection:
-            if tls:
-                tls.wrap_socket(connection, server_hostname=host).close()
-    except (OSError, UnicodeError) as error:
-        raise NodeError(f"cannot connect to {host} port {port}: {getattr(error, 'strerror', None) or error}") from error
+    if route.destination.address is None:
+        probe_http(route.destination)
+        return f"it is reachable; release is {route.release}"
+    classes = {name: pipeline.outputs[name].sop_classes[0] for name in route.outputs}
+    refused = refused_classes(route.destination, settings.ae_title, classes.values())
+    named = [f"{UID(sop_class).name} ({name})" for name, sop_class in classes.items() if sop_class in refused]
+    if named:
+        raise NodeError(f"it does not accept {', '.join(named)}; enable that there, or leave it out of its outputs")
+    return f"it accepts {', '.join(route.outputs)}; release is {route.release}"

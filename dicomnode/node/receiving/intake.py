@@ -7,13 +7,14 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydicom.uid import KeyObjectSelectionDocumentStorage
 
-from dicomnode.imaging.header import read_header
-from dicomnode.imaging.parsing import DamagedObjectError, parse
+from dicomnode.imaging.instance import Instance
+from dicomnode.imaging.parsing import DamagedObjectError
 from dicomnode.network.acceptor import Received, Rejection, Sender, UnacceptableObjectError
 from dicomnode.network.causes import describe_os_error
 from dicomnode.network.listener import AccessPolicy, Handlers, Listener
@@ -174,7 +175,7 @@ class Intake:
     def _drop(self, incoming: _Incoming, received: Received) -> None:
         """Only its start is read, to list its study. The node's own results and unreadable objects leave no trace."""
         try:
-            header = read_header(parse(io.BytesIO(received.start), header_only=True))
+            header = Instance.from_opener(partial(io.BytesIO, received.start)).header
         except DamagedObjectError:
             return
         if header.manufacturer != MANUFACTURER:
