@@ -23,7 +23,7 @@ from dicomnode.node.storage import database
 from dicomnode.node.storage.data_folder import DataFolder
 from dicomnode.pipeline import Pipeline, load_pipeline
 from dicomnode.processing.processor import ProcessingRequest, Processor
-from dicomnode.processing.report_text import read_template, site_text
+from dicomnode.processing.report_text import read_template, report_text as site_text
 from dicomnode.settings.model import Settings
 
 _OPEN_TO_OTHERS = 0o077
@@ -170,7 +170,7 @@ def _card(settings: Settings) -> Iterator[Finding]:
 def _models(settings: Settings) -> str:
     processor = Processor(settings)
     analyser = processor.analyser
-    placement = analyser.placement
+    placement = getattr(analyser, "placement", None)
     found = f"they load, and run on {placement}" if placement else "they load"
     study = processor.demo_study()
     if study is None:
