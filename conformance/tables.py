@@ -70,7 +70,11 @@ def tables():
         "parameters": _table(("Parameter", "Default"), parameters.items()),
         "accepted": _table(
             ("Transfer syntax", "UID"),
-            [(one.name, one) for one in negotiation.ACCEPTED_SYNTAXES if not re.search("MPEG|HEVC|JPIP|SMPTE", one.name)],
+            [
+                (one.name, one)
+                for one in negotiation.ACCEPTED_SYNTAXES
+                if not re.search("MPEG|HEVC|JPIP|SMPTE", one.name)
+            ],
         ),
         "proposed": _table(("Transfer syntax", "UID"), [(one.name, one) for one in sender.UNCOMPRESSED]),
         "given": _table(("Status", "When"), [(f"{status:04X}", when) for status, when in given.items()]),

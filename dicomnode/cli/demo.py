@@ -117,7 +117,11 @@ def _wait_for_outcome(settings: "Settings") -> dict[str, Any]:
         while time.monotonic() < deadline:
             time.sleep(_POLL_S)
             found = read_status(engine, limit=1)
-            if found["studies"] and found["studies"][0]["state"] != StudyState.WAITING and not found["pending_deliveries"]:
+            if (
+                found["studies"]
+                and found["studies"][0]["state"] != StudyState.WAITING
+                and not found["pending_deliveries"]
+            ):
                 return dict(found["studies"][0])
     raise NodeError(f"the node gave no result within {_TIMEOUT_S} s")
 

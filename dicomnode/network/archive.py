@@ -135,7 +135,9 @@ def _identifier(level: str, keys: dict[str, str]) -> Dataset:
 
 
 def _studies(matches: list[Dataset]) -> list[FoundStudy]:
-    studies = [FoundStudy(values.text(match, "StudyInstanceUID"), values.text(match, "AccessionNumber")) for match in matches]
+    studies = [
+        FoundStudy(values.text(match, "StudyInstanceUID"), values.text(match, "AccessionNumber")) for match in matches
+    ]
     return [study for study in studies if study.study_uid]
 
 

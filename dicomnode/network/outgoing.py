@@ -6,16 +6,15 @@ from typing import Self
 
 from pydicom import Dataset
 from pydicom.filebase import DicomBytesIO
-from pydicom.filereader import data_element_generator
 from pydicom.filewriter import write_dataset
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pydicom.valuerep import STANDARD_VR, VR
+from pydicom.valuerep import VR
 
 from dicomnode.imaging import values
 from dicomnode.imaging.attributes import Attributes
 from dicomnode.imaging.parsing import DamagedObjectError, DicomFile, as_damage, parse
 from dicomnode.imaging.transcoding import as_explicit_little_endian
-from dicomnode.network.commands import decode_text, file_header
+from dicomnode.network.commands import file_header
 
 _SOP_INSTANCE_UID = 0x00080018
 

@@ -23,7 +23,8 @@ from dicomnode.node.storage import database
 from dicomnode.node.storage.data_folder import DataFolder
 from dicomnode.pipeline import Pipeline, load_pipeline
 from dicomnode.processing.processor import ProcessingRequest, Processor
-from dicomnode.processing.report_text import read_template, report_text as site_text
+from dicomnode.processing.report_text import read_template
+from dicomnode.processing.report_text import report_text as site_text
 from dicomnode.settings.model import Settings
 
 _OPEN_TO_OTHERS = 0o077
@@ -80,7 +81,9 @@ def examine(settings: Settings) -> Iterator[Finding]:
         fix = "Check its address, its firewall and its certificates."
         if route.destination.address:
             fix += f" It must know the calling title {settings.ae_title}."
-        yield _Check(f"Destination {route.destination.name}", partial(_destination, settings, pipeline, route), fix).run()
+        yield _Check(
+            f"Destination {route.destination.name}", partial(_destination, settings, pipeline, route), fix
+        ).run()
 
 
 def _settings(settings: Settings, routes: Routes) -> str:

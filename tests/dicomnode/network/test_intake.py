@@ -1,7 +1,6 @@
 """Intake on a real socket, up to the events that it reports. pynetdicom plays the sender where it can."""
 
 import errno
-import io
 import random
 import socket
 import tracemalloc
@@ -19,8 +18,7 @@ from dicomnode.errors import NodeError
 from dicomnode.network import acceptor, sender
 from dicomnode.network.acceptor import Rejection
 from dicomnode.network.outgoing import Outgoing
-from dicomnode.network.tls import client_context
-from dicomnode.network.tls import server_context
+from dicomnode.network.tls import client_context, server_context
 from dicomnode.node.receiving.arrivals import Arrival, AssociationEnded, ObjectKind, Refused, Unread, recovered_events
 from dicomnode.node.receiving.intake import Intake
 from dicomnode.node.storage import spool
@@ -29,7 +27,7 @@ from dicomnode.settings.model import Settings
 from dicomnode.settings.peers import Peer, Tls
 from tests.support.processes import until
 from tests.support.servers import certificates
-from tests.support.studies import changed, encoded, rejection_note, repeated, small_study
+from tests.support.studies import changed, rejection_note, repeated, small_study
 
 IMAGES, STUDY_UID = small_study()
 KINDS = [(uid.MRImageStorage, uid.ExplicitVRLittleEndian)]
@@ -163,7 +161,11 @@ def test_a_shortage_gives_a_status_to_retry_and_is_reported_for_its_study(node, 
     monkeypatch.setattr(spool, "_sync_data", sync)
     assert statuses(node, IMAGES) == [0, 0xA700, 0]
     (refused,) = node.events(Refused)
-    assert (refused.study_uid, refused.sop_instance_uid, refused.reason) == (STUDY_UID, IMAGES[1].SOPInstanceUID, reason)
+    assert (refused.study_uid, refused.sop_instance_uid, refused.reason) == (
+        STUDY_UID,
+        IMAGES[1].SOPInstanceUID,
+        reason,
+    )
     assert [arrival.entry.is_intact() for arrival in node.events(Arrival)] == [True, True]
 
 
