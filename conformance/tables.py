@@ -61,7 +61,7 @@ def tables():
     }
     given = {
         statuses.SUCCESS: "On disk, or of no use to the node and dropped",
-        statuses.OUT_OF_RESOURCES: "The disk is full or below `min_free_mb`, or memory is short. The sender can try again",
+        statuses.OUT_OF_RESOURCES: "The disk is full or below `min_free_mb`, or memory is short",
         statuses.CANNOT_UNDERSTAND: "Unreadable, too large, or without the UIDs that place it in a study",
     }
     heard = (0x0000, 0x0001, 0x0107, 0x0116, 0xB000, 0x0111, 0x0122, 0xA900, 0xC122, 0xA700, 0xC000)

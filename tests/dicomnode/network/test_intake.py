@@ -2,6 +2,7 @@
 
 import errno
 import random
+import re
 import socket
 import tracemalloc
 import zlib
@@ -242,13 +243,13 @@ def test_each_rejection_has_its_own_reason_and_is_counted(tmp_path):
         entity = AE(calling)
         entity.add_requested_context(uid.MRImageStorage)
         reply = entity.associate("127.0.0.1", node.address.port, ae_title=called).acceptor.primitive
-        return reply.result_str, reply.reason_str
+        return re.sub("[()]", "", reply.result_str), reply.reason_str
 
     with listening(tmp_path, bind="0.0.0.0", callers=callers, max_associations=1) as node:
-        assert reason("CT", "DICOMNODE") == ("Rejected (Permanent)", "Calling AE title not recognised")
-        assert reason("MR", "OTHER") == ("Rejected (Permanent)", "Called AE title not recognised")
+        assert reason("CT", "DICOMNODE") == ("Rejected Permanent", "Calling AE title not recognised")
+        assert reason("MR", "OTHER") == ("Rejected Permanent", "Called AE title not recognised")
         with sender.associated(node.address, "MR", KINDS):
-            assert reason("MR", "DICOMNODE") == ("Rejected (Transient)", "Local limit exceeded")
+            assert reason("MR", "DICOMNODE") == ("Rejected Transient", "Local limit exceeded")
         sender.send_study(IMAGES, node.address, "MR")
         with socket.create_connection(("127.0.0.1", node.address.port), 30, ("127.0.0.3", 0)) as unlisted:
             assert unlisted.recv(1) == b""
