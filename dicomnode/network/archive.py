@@ -161,6 +161,10 @@ def _has_mr(association: Association, match: Dataset) -> bool:
     modalities: set[str] = set()
     with suppress(RequestFailedError):
         for series in _find(association, "SERIES", keys):
-            modalities.update(values.codes(series, "Modality"))
-    modalities = modalities or set(values.codes(match, "ModalitiesInStudy"))
+            modalities.update(_codes(series, "Modality"))
+    modalities = modalities or _codes(match, "ModalitiesInStudy")
     return not modalities or _MODALITY in modalities
+
+
+def _codes(match: Dataset, keyword: str) -> set[str]:
+    return set(re.findall(r"\w+", values.text(match, keyword).upper()))

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -210,7 +211,9 @@ class Intake:
     def _spool(self, incoming: _Incoming, received: Received, pulled: bool) -> SpoolEntry:
         is_note = received.sop_class_uid == KeyObjectSelectionDocumentStorage
         pieces = _of_a_note(received) if is_note else self._while_there_is_room(received)
-        return self._writer(incoming).append(pieces, self._node.clock(), pulled)
+        # No file is made for an object that is refused at once.
+        first_piece = next(pieces)
+        return self._writer(incoming).append(chain([first_piece], pieces), self._node.clock(), pulled)
 
     def _writer(self, incoming: _Incoming) -> SpoolWriter:
         if incoming.writer is None:
