@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dicomnode.cli.options import Device, Exit, Models
 from dicomnode.errors import NodeError, UsageError
 from dicomnode.system.console import say, warn
+from dicomnode.system.options import Device, Exit, Models
 
 if TYPE_CHECKING:
     from pydicom import Dataset

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from dicomnode.cli.options import Config, DataDir, Device, Exit, Models
 from dicomnode.errors import NodeError
 from dicomnode.system.console import say
+from dicomnode.system.options import Config, DataDir, Device, Exit, Models
 
 
 def doctor(

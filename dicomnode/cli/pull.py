@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dicomnode.cli.operate import operator
-from dicomnode.cli.options import Config, DataDir, Exit, Models
 from dicomnode.errors import NodeError, UsageError
 from dicomnode.system.console import say, warn
+from dicomnode.system.options import Config, DataDir, Exit, Models
 
 if TYPE_CHECKING:
     from dicomnode.network.archive import Archive, FoundStudy
