@@ -12,10 +12,11 @@ from pydicom import Dataset
 from pydicom.uid import KeyObjectSelectionDocumentStorage, RTStructureSetStorage, SegmentationStorage
 
 from dicomnode.imaging import values
+from dicomnode.imaging.attributes import Attributes
 from dicomnode.imaging.digest import read_header_and_digest
 from dicomnode.imaging.header import Header
 from dicomnode.imaging.limits import MAX_UID_LENGTH
-from dicomnode.imaging.parsing import DamagedObjectError, parse, read_study_uid
+from dicomnode.imaging.parsing import DamagedObjectError, DicomFile, parse, read_study_uid
 from dicomnode.network.acceptor import Sender
 from dicomnode.node.storage import spool
 from dicomnode.node.storage.spool import SpoolDamagedError, SpoolEntry
@@ -32,6 +33,7 @@ OUTLINE_CLASSES = frozenset({SegmentationStorage, _LABEL_MAP_SEGMENTATION, RTStr
 # (0020,000D) and (0020,000E) in little endian, with explicit or implicit VR.
 _STUDY_AND_SERIES = re.compile(rb"\x20\0\x0d\0.{4}[0-9.]{1,256}\0?\x20\0\x0e\0.{4}[0-9.]{1,256}", re.DOTALL)
 _MARK_WITHIN_BYTES = 1 << 15
+_STUDY_UID = 0x0020000D
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +91,7 @@ class Unread:
 
 @dataclass(frozen=True)
 class Refused:
-    """An object that the node needs, and does not have. A UID is empty where it could not be read."""
+    """An image or a note that the node does not have. A UID is empty where it could not be read."""
 
     sender: Sender
     at: float
@@ -130,7 +132,7 @@ def read_arrival(sender: Sender, at: float, file: IO[bytes]) -> Arrival | None:
 
 
 def study_uid_of(file: IO[bytes]) -> str:
-    """As far as it can be read from a part of an object, or from a damaged one."""
+    """As far as it can be read from the start of an object."""
     try:
         return read_study_uid(file)
     except (DamagedObjectError, MemoryError):
@@ -150,28 +152,29 @@ def recovered_events(path: Path, start: int) -> Iterator[Event]:
 
 
 def _recovered_event(sender: Sender, member: spool.Recovered) -> Arrival | Refused | None:
-    """A member that retention has blanked names no study, and gives no event."""
     try:
         with member.entry.open() as file:
             arrival = read_arrival(sender, member.received_at, file)
     except (DamagedObjectError, SpoolDamagedError):
-        with member.entry.open_unchecked() as file:
-            study_uid = study_uid_of(file)
-            file.seek(0)
-            sop_instance_uid = _sop_instance_uid_of(file)
-        if not study_uid:
-            return None
-        return Refused(sender, member.received_at, study_uid, sop_instance_uid, "it is damaged in the spool")
+        return _lost(sender, member)
     if arrival is None or arrival.kind is ObjectKind.DROPPED:
         return None
     return replace(arrival, entry=member.entry, pulled=member.pulled)
 
 
-def _sop_instance_uid_of(file: IO[bytes]) -> str:
+def _lost(sender: Sender, member: spool.Recovered) -> Refused | None:
+    """A member that retention has blanked names no study, and gives no event."""
     try:
-        return values.text(parse(file, header_only=True), "SOPInstanceUID")
+        with member.entry.open_unchecked() as file:
+            attributes = Attributes.of_file(DicomFile(file, stop_tag=_STUDY_UID + 1))
     except DamagedObjectError:
-        return ""
+        return None
+    study_uid = attributes.text("StudyInstanceUID")
+    if not study_uid or attributes.text("SOPClassUID") in OUTLINE_CLASSES:
+        return None
+    return Refused(
+        sender, member.received_at, study_uid, attributes.text("SOPInstanceUID"), "it is damaged in the spool"
+    )
 
 
 def _rejected_by(note: Dataset) -> tuple[str, ...] | None:

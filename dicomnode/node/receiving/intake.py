@@ -177,7 +177,7 @@ class Intake:
         """Only its start is read, to list its study. The node's own results and unreadable objects leave no trace."""
         try:
             header = Instance.from_opener(partial(io.BytesIO, received.start)).header
-        except DamagedObjectError:
+        except (DamagedObjectError, MemoryError):
             return
         if header.manufacturer != MANUFACTURER:
             pulled = received.move_originator == self._settings.ae_title
@@ -231,8 +231,10 @@ class Intake:
         if reason not in incoming.logged_reasons:
             incoming.logged_reasons.add(reason)
             log.error("Refused an object from %a: %s", incoming.sender.title, reason)
-        study_uid = study_uid_of(io.BytesIO(received.start))
-        self._report(Refused(incoming.sender, self._node.clock(), study_uid, received.sop_instance_uid, reason))
+        # A study is whole without another program's outlines.
+        if received.sop_class_uid not in OUTLINE_CLASSES:
+            study_uid = study_uid_of(io.BytesIO(received.start))
+            self._report(Refused(incoming.sender, self._node.clock(), study_uid, received.sop_instance_uid, reason))
         return status
 
     # Until the service and the bench have moved.

@@ -173,7 +173,8 @@ def test_a_shortage_gives_a_status_to_retry_and_is_reported_for_its_study(node, 
 def test_below_min_free_mb_images_are_refused_and_notes_and_dropped_objects_are_not(tmp_path):
     with listening(tmp_path, min_free_mb=1 << 40) as node:
         objects = [IMAGES[0], of_class(uid.MRImageStorage, PixelData=LARGE_PIXELS), of_class(uid.CTImageStorage)]
-        assert statuses(node, [*objects, rejection_note(IMAGES)]) == [0xA700, 0xA700, 0, 0]
+        objects += [of_class(uid.SegmentationStorage), rejection_note(IMAGES)]
+        assert statuses(node, objects) == [0xA700, 0xA700, 0, 0xA700, 0]
         assert [refused.study_uid for refused in node.events(Refused)] == [STUDY_UID] * 2
         assert "min_free_mb" in node.events(Refused)[0].reason
 
