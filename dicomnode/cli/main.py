@@ -63,6 +63,8 @@ def main() -> None:
     """The entry point of the `dicomnode` program."""
     # NumPy's products here are small, and its idle threads would spin against those of onnxruntime.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Pydantic would search every installed package for plug-ins, which could also see each validated value.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     collect_seldom()
     try:
         run_command()
