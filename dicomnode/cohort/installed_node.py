@@ -13,7 +13,7 @@ from dicomnode.choice import decide
 from dicomnode.errors import NodeError
 from dicomnode.imaging.study import Study
 from dicomnode.network.round_trip import Inbox, read_for_sending
-from dicomnode.network.sender import send_study
+from dicomnode.network.sender import AssociationRejectedError, send_study
 from dicomnode.pipeline import BaseFindings, Pipeline
 from dicomnode.processing.processor import silent_refusal
 from dicomnode.settings.peers import REPLAY_TITLE, Peer
@@ -47,7 +47,10 @@ class InstalledNode:
         """Send the study under new UIDs, and read the findings from the SR that comes back."""
         datasets = read_for_sending(study)
         new_uids = _renew_uids(datasets)
-        send_study(datasets, self.node, REPLAY_TITLE)
+        try:
+            send_study(datasets, self.node, REPLAY_TITLE)
+        except AssociationRejectedError as error:
+            raise NodeError(f"{error}. A node refuses the caller {REPLAY_TITLE} unless it has a replay_to") from error
         text = self._wait_for_findings(study, new_uids[study.uid]).as_json()
         for old_uid, new_uid in new_uids.items():
             text = text.replace(json.dumps(new_uid), json.dumps(old_uid))
