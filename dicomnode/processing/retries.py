@@ -23,7 +23,7 @@ def with_retries(
     `attempt` gets None for a real try, and the cause for that last report: pass it on as `refuse_with`.
     `subject` names the study in the log. Raises AnalysisLostError if the last report fails too.
     """
-    losses = (AnalysisLostError, *also_after)
+    losses: tuple[type[Exception], ...] = (AnalysisLostError, *also_after)
     causes: list[str] = []
     allowed = ANALYSIS_TRIES
     while len(causes) < allowed:
