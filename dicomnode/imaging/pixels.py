@@ -1,5 +1,6 @@
 """The pixels of one object, as the values that the scanner meant."""
 
+import math
 from functools import cached_property
 from typing import IO, Any
 
@@ -36,6 +37,13 @@ class Pixels:
     def is_monochrome1(self) -> bool:
         """Whether the lowest value is to be shown as white."""
         return self.attributes.text("PhotometricInterpretation") == "MONOCHROME1"
+
+    @property
+    def compression_ratio(self) -> float:
+        """The size of the pixels once decoded, against their size as stored."""
+        keywords = ("Rows", "Columns", "NumberOfFrames", "BitsAllocated")
+        bits = math.prod(self.attributes.number_or_none(keyword) or 1 for keyword in keywords)
+        return bits / 8 / max(len(self.data), 1)
 
     def values(self, header: Header, out: NDArray[np.float32]) -> None:
         """Fills `out` with the object's one slice, or with the frame that the header names. Padding becomes NaN."""
