@@ -25,8 +25,8 @@ from dicomnode.imaging.image_files import read_exam
 from dicomnode.imaging.instance import Instance
 from dicomnode.imaging.study import Study
 from dicomnode.outputs import relabelled, selected
-from dicomnode.pipeline import BaseFindings, Pipeline, Status, load_pipeline
-from dicomnode.result_context import Lineage, Reference, ResultContext
+from dicomnode.pipeline import Analyser, BaseFindings, Pipeline, Status, load_pipeline
+from dicomnode.result_context import Lineage, Reference, ResultContext, copied_digest
 from dicomnode.settings.model import Settings
 from dicomnode.system.content_key import content_key
 
@@ -86,7 +86,7 @@ class Processor:
         self.settings = settings
         self.pipeline: Pipeline[Any] = load_pipeline(settings.pipeline, settings.analysis)
         self.outputs = relabelled(self.pipeline.outputs, settings.series)
-        self.analyser = self.pipeline.load(settings.models, Compute(settings.device, settings.threads))
+        self.analyser: Analyser[Any] = self.pipeline.load(settings.models, Compute(settings.device, settings.threads))
 
     @property
     def fingerprint(self) -> str:
@@ -146,14 +146,13 @@ class Processor:
 
     def find(self, choice: Choice, refuse_with: str | None = None) -> BaseFindings:
         """Run the models on the chosen series, or give the findings of a refusal."""
-        findings: BaseFindings
         refusal = silent_refusal(self.pipeline, choice)
         if refusal:
             return refusal
         try:
             if refuse_with:
                 raise UnusableImagesError(refuse_with)
-            findings = self.analyser.analyse(choice)
+            findings: BaseFindings = self.analyser.analyse(choice)
         except UnusableImagesError as error:
             findings = self.pipeline.refusal(choice, Status.NOT_ANALYSED, str(error))
         return findings
@@ -173,6 +172,7 @@ class Processor:
             lineage=request.lineage,
             outputs=self.outputs,
             analysed=findings.status is Status.ANALYSED,
+            model_version=self.analyser.model_version,
         )
         referred_to = [needed for name in requested for needed in self.outputs[name].needs]
         encoders = self.pipeline.encoders()
@@ -209,7 +209,8 @@ class Processor:
     ) -> str:
         """Result UIDs come from this key, so it holds all that shapes the objects. The review holds drawn outlines."""
         inputs = {name: stack.digest for name, stack in choice.inputs.items()}
-        return content_key(self.fingerprint, findings, request.clinical, request.lineage, identity.digest, inputs)
+        images = (inputs, identity.digest, copied_digest(identity))
+        return content_key(self.fingerprint, images, findings, request.clinical, request.lineage)
 
 
 def silent_refusal(pipeline: Pipeline[Any], choice: Choice) -> BaseFindings | None:
