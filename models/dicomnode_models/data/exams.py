@@ -7,88 +7,103 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from dicomnode.errors import MIXED_PATIENTS, NodeError, UnusableImagesError
+from dicomnode.errors import NodeError
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.grid import Grid
-from dicomnode.imaging.image_files import read_image, read_volume
-from dicomnode.imaging.study import Study
+from dicomnode.imaging.image_files import read_image
 from dicomnode.imaging.volume import Volume
 from dicomnode.system.table_input import Row, read_table
-from dicomnode_models.data.grades import highest_listed
+from dicomnode_models.data.images import read_dicom_study, read_image_files
 from dicomnode_models.data.labelled import (
     Drawn,
     ExamRecord,
     LabelledExam,
+    ReadOptions,
     Target,
     as_gland,
-    outlined_targets,
+    outlined_target,
     read_labels,
 )
+from dicomnode_models.data.marksheet import graded_cancers, highest_listed, listed
+from dicomnode_models.data.picai import read_marksheet
+from dicomnode_models.data.picai_patients import picai_patient
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
-from dicomnode_prostate.selection.exam import Diffusion, diffusion_of_files, read_diffusion, read_t2
-from dicomnode_prostate.selection.series import choose
 
 _DRAWN_BY_SOURCE = {"ProstateX": Drawn.AI, "PICAI": Drawn.AI, "Prostate158": Drawn.EXPERT}
 _SAME_LESION_MM = 15
 
 
-def exam_records(folder: Path) -> list[ExamRecord]:
+def exam_records(folder: Path, options: ReadOptions) -> list[ExamRecord]:
     """`index.csv` in the folder and `findings.csv` beside it add grades and marked findings, where they exist."""
-    index, findings = folder / "index.csv", folder.resolve().parent / "findings.csv"
+    index = folder / "index.csv"
+    findings = folder.resolve().parent / "findings.csv"
     rows = {row["exam"]: row for row in read_table(index, {"exam": ()})} if index.exists() else {}
     marks = read_table(findings, {"proxid": (), "pos": (), "clinsig": ()}) if findings.exists() else []
     records = []
     for exam in sorted({path.parent for path in folder.glob("*/*.nii.gz")}):
-        own_marks = [mark for mark in marks if mark["proxid"] == exam.name]
-        records.append(ExamRecord(exam.name, exam.name, partial(_read_exam, exam, rows.get(exam.name), own_marks)))
+        row = rows.get(exam.name, Row(str(index), 0, {}))
+        exam_marks = [mark for mark in marks if mark["proxid"] == exam.name]
+        read = partial(_read_exam, exam, row, exam_marks, options)
+        records.append(ExamRecord(exam.name, row["patient"] or _patient(exam.name), read, row["scanner"]))
     return records
 
 
-def read_dicom_study(study: Study) -> LabelledExam:
-    choice = choose(study)
-    if study.patient_count > 1 or not choice.analysable:
-        raise UnusableImagesError(choice.reason or MIXED_PATIENTS)
-    return LabelledExam(read_t2(choice), read_diffusion(choice))
+def _patient(exam: str) -> str:
+    return picai_patient(exam.removeprefix("PICAI-")) if exam.startswith("PICAI-") else exam
 
 
-def read_diffusion_files(adc: Path, high_b: Path) -> Diffusion:
-    try:
-        return diffusion_of_files({"adc": read_volume(adc), "high_b": read_volume(high_b)})
-    except UnusableImagesError as error:
-        raise NodeError(f"{adc}: {error}") from error
-
-
-def _read_exam(folder: Path, row: Row | None, marks: list[Row]) -> LabelledExam:
+def _read_exam(folder: Path, row: Row, marks: list[Row], options: ReadOptions) -> LabelledExam:
     files = {path.name.removesuffix(".nii.gz"): path for path in folder.glob("*.nii.gz")}
     study = folder.resolve().parent.parent / "studies" / folder.name
     if "t2" in files:
-        diffusion = read_diffusion_files(files["adc"], files["high_b"]) if {"adc", "high_b"} <= files.keys() else None
-        exam = LabelledExam(read_volume(files["t2"]), diffusion)
+        exam = read_image_files(files, options)
     elif study.is_dir():
-        exam = read_dicom_study(read_studies(study).with_studies().studies[0])
+        exam = read_dicom_study(read_studies(study).with_studies().studies[0], options)
     else:
         raise NodeError(f"{folder} has no t2.nii.gz, and there is no DICOM study at {study}")
 
-    targets = outlined_targets(read_labels(files["lesion"], 5), significant_grade) if "lesion" in files else ()
-    grade = highest_listed(row, "caseisup") if row else None
-    if grade is None and "lesion" in files:
-        grade = max((target.grade or 0 for target in targets), default=0)
+    cancers = graded_cancers(read_labels(files["lesion"], 5), row) if "lesion" in files else ()
+    targets = cancers + (_numbered_targets(files["targets"], row) if "targets" in files else ())
+    grades = [highest_listed(row, "caseisup"), *(target.grade for target in targets)]
+    grade = max((grade for grade in grades if grade is not None), default=0 if "lesion" in files else None)
+    is_cancer_free = grade is not None and grade < SIGNIFICANT_GRADE
+    explains_grade = any(target.significant and target.grade == grade for target in targets)
+    has_lesion_masks = bool(files.keys() & {"lesion", "targets"})
+    all_biopsied = all(target.grade is not None for target in targets)
+    drawn_by_source = _DRAWN_BY_SOURCE.get(folder.name.partition("-")[0], Drawn.UNSTATED)
     return replace(
         exam,
         gland=as_gland(read_labels(files["gland"], 255), files["gland"]) if "gland" in files else None,
-        gland_drawn_by=_DRAWN_BY_SOURCE.get(folder.name.partition("-")[0], Drawn.UNSTATED),
+        gland_drawn_by=_drawn_by(row) or drawn_by_source,
         zones=read_labels(files["zones"], 2) if "zones" in files else None,
         targets=targets + _other_marks(marks, targets),
-        targets_complete="lesion" in files and (bool(targets) or (grade or 0) < SIGNIFICANT_GRADE),
+        targets_complete=bool(cancers) or (is_cancer_free and has_lesion_masks) or (explains_grade and all_biopsied),
         grade=grade,
-        pirads=highest_listed(row, "lesionpirads") if row else None,
+        pirads=highest_listed(row, "casepirads") or highest_listed(row, "lesionpirads"),
         histology=_read_colours(files["histology"]) if "histology" in files else (),
     )
 
 
-def significant_grade(label: int) -> int:
-    """Lesion masks hold the grade group, or 1 for a significant cancer whose grade they do not give."""
-    return max(label, SIGNIFICANT_GRADE)
+def _drawn_by(row: Row) -> Drawn | None:
+    stated = row["glanddrawnby"].lower()
+    if stated and stated not in list(Drawn):
+        raise row.error(f"gland_drawn_by is '{stated}'; expected one of {', '.join(Drawn)}")
+    return Drawn(stated) if stated else None
+
+
+def _numbered_targets(path: Path, row: Row) -> tuple[Target, ...]:
+    """A reader's lesions, numbered from 1 in the order in which the row lists their categories and grades."""
+    labels = read_labels(path, 255)
+    count = int(labels.voxels.max())
+    grades = listed(row, "lesionisup") or [None] * count
+    categories = listed(row, "lesionpirads") or [None] * count
+    if {len(grades), len(categories)} != {count}:
+        raise row.error(f"{path} has {count} lesions; list as many in lesion_isup and lesion_pirads, with N/A for none")
+    return tuple(
+        outlined_target(labels.with_voxels(labels.voxels == number), grades[number - 1], categories[number - 1])
+        for number in range(1, count + 1)
+        if (labels.voxels == number).any()
+    )
 
 
 def _other_marks(marks: list[Row], outlined: tuple[Target, ...]) -> tuple[Target, ...]:
@@ -109,28 +124,33 @@ def _read_colours(path: Path) -> tuple[Volume, ...]:
 
 
 def label_map_records(folder: Path) -> list[ExamRecord]:
-    folders = sorted(path.parent for path in folder.glob("*/zones.nii.gz"))
+    """The zones and lesions of PI-CAI cases, without images."""
+    marksheet = folder / "marksheet.csv"
+    rows = read_marksheet(marksheet) if marksheet.exists() else {}
+    cases = sorted(path.parent for path in folder.glob("*/zones.nii.gz"))
     return [
-        ExamRecord(f"shapes-{one.name}", f"PICAI-{one.name.partition('_')[0]}", partial(_read_label_map, one))
-        for one in folders
+        ExamRecord(f"shapes-{case.name}", picai_patient(case.name), partial(_read_label_map, case, rows.get(case.name)))
+        for case in cases
     ]
 
 
-def _read_label_map(folder: Path) -> LabelledExam:
+def _read_label_map(folder: Path, row: Row | None) -> LabelledExam:
     zones = read_labels(folder / "zones.nii.gz", 2)
-    targets = outlined_targets(read_labels(folder / "lesion.nii.gz", 5), significant_grade)
+    targets = graded_cancers(read_labels(folder / "lesion.nii.gz", 5), row)
     gland = as_gland(zones, folder / "zones.nii.gz")
     return LabelledExam(None, gland=gland, zones=zones, targets=targets, targets_complete=True)
 
 
 def promise12_records(folder: Path) -> list[ExamRecord]:
+    """T2 images with an expert's gland, as arrays."""
     names = {f"PROMISE12-{path.stem}": path for path in sorted(folder.glob("case*.npz"))}
     return [ExamRecord(name, name, partial(_read_promise12, path)) for name, path in names.items()]
 
 
 def _read_promise12(path: Path) -> LabelledExam:
     with np.load(path) as arrays:
-        t2, gland = arrays["t2"], arrays["gland"]
+        t2 = arrays["t2"]
+        gland = arrays["gland"]
     grid = Grid.axial(t2.shape, _assumed_spacing_mm(*t2.shape[:2]))
     return LabelledExam(Volume(t2, grid), gland=Volume(gland, grid), gland_drawn_by=Drawn.EXPERT)
 

@@ -1,76 +1,116 @@
 """A site's DICOM studies, matched with its biopsy table."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from dicomnode.errors import NodeError, UnusableImagesError
-from dicomnode.imaging.files import read_studies
-from dicomnode_models.data.biopsies import Biopsies, read_biopsies
-from dicomnode_models.data.exams import read_dicom_study
-from dicomnode_models.data.labelled import ExamRecord, LabelledExam
+from dicomnode.choice import Cause
+from dicomnode.cohort.cases import BrokenCase
+from dicomnode.cohort.catalogue import Catalogue, sort_file
+from dicomnode.errors import NodeError
+from dicomnode.imaging.files import list_files, read_studies
+from dicomnode.imaging.header import Header
+from dicomnode.imaging.study import Study
+from dicomnode_models.data.biopsies.matching import SiteStudy, match_biopsies
+from dicomnode_models.data.biopsies.results import Results
+from dicomnode_models.data.biopsies.table import read_biopsies
+from dicomnode_models.data.images import decide_on, read_dicom_study, scanner_of
+from dicomnode_models.data.labelled import ExamRecord, Identity, LabelledExam, ReadOptions, Unmatched
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
+
+_SAMPLED_HEADERS = 5
+_UNMATCHED_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class _Located:
-    """Where a study is. Its headers are not kept, as a cohort's would fill the memory."""
+class SiteData:
+    """The studies that have a biopsy, and everything that was left out."""
 
-    path: Path
-    uid: str
-    patient_id: str
-
-
-def site_records(folder: Path, table: Path) -> list[ExamRecord]:
-    """Each subfolder or zip holds one study or several. Studies without a row are left out."""
-    key, biopsies = read_biopsies(table)
-    studies: dict[str, list[_Located]] = defaultdict(list)
-    for path in sorted(path for path in folder.iterdir() if path.is_dir() or path.suffix == ".zip"):
-        for study in read_studies(path).studies:
-            header = study.series[0].header
-            names = {
-                "studyuid": [study.uid],
-                "accessionnumber": [header.accession_number],
-                "study": [path.name.removesuffix(".zip"), header.accession_number, study.uid],
-                "patientid": [header.patient.id],
-            }
-            for name in {_spelling(name) for name in names[key]}:
-                studies[name].append(_Located(path, study.uid, header.patient.id))
-
-    records: dict[str, ExamRecord] = {}
-    for name, results in biopsies.items():
-        found = studies.get(_spelling(name), [])
-        if not found:
-            raise results.first_row.error(f"no subfolder or zip of {folder} has a study with this {key}")
-        if len(found) > 1:
-            raise results.first_row.error(f"{len(found)} studies have this {key}; name studies by accession number")
-        if found[0].uid in records:
-            raise results.first_row.error(f"its {key} is another spelling of an earlier row's; use one")
-        read = partial(_read, found[0], results)
-        records[found[0].uid] = ExamRecord(f"row {results.first_row.number}", found[0].patient_id or found[0].uid, read)
-    return list(records.values())
+    exams: list[ExamRecord]
+    unmatched: list[Unmatched]
+    notes: list[str]
 
 
-def _spelling(name: str) -> str:
-    """Spreadsheets drop the leading zeros of an ID, and people change its case."""
-    return name.casefold().lstrip("0")
+def read_site(folder: Path, table_file: Path, options: ReadOptions) -> SiteData:
+    """Studies may lie anywhere under the folder, also in zips. All the table's faults are reported in one error."""
+    table = read_biopsies(table_file)
+    catalogue = Catalogue(map(sort_file, list_files(folder)), (folder / "DICOMDIR").is_file())
+    headers, broken = _first_headers(catalogue)
+    if not headers:
+        table.raise_for_faults()
+        raise NodeError(f"{folder} holds no DICOM study for the biopsies in {table_file}")
+    scanners = {header.study_uid: scanner_of(header) for _, header in headers}
+    studies = [
+        SiteStudy(place, identity, partial(_is_prostate_mri, catalogue, identity.study_uid, options))
+        for place, identity in _identities(headers)
+    ]
+    matches = match_biopsies(table, studies, options.biopsy_within_days)
+    table.raise_for_faults()
+    if not matches.results:
+        causes = [f"{item.name}: {item.reason}" for item in matches.unmatched[:_UNMATCHED_SHOWN]]
+        raise NodeError("\n  ".join([f"no row of {table_file} belongs to a study in {folder}:", *causes]))
+
+    exams = []
+    for study, results in matches.results.items():
+        identity = study.identity
+        read = partial(_read, catalogue, identity.study_uid, results, options)
+        patient = identity.patient_id or identity.study_uid
+        exams.append(ExamRecord(identity.name, patient, read, scanners[identity.study_uid], identity, results.grade))
+    return SiteData(exams, matches.unmatched + broken, table.notes)
 
 
-def _read(located: _Located, biopsies: Biopsies) -> LabelledExam:
-    study = next(study for study in read_studies(located.path).studies if study.uid == located.uid)
-    try:
-        images = read_dicom_study(study)
-    except UnusableImagesError as error:
-        raise NodeError(f"{located.path}: {error}") from error
-    grade = max(biopsies.grades, default=None)
-    return LabelledExam(
-        images.t2,
-        images.diffusion,
-        targets=tuple(biopsies.targets),
+def _first_headers(catalogue: Catalogue) -> tuple[list[tuple[str, Header]], list[Unmatched]]:
+    """Each study's subfolder with one of its headers, and the subfolders in which nothing is readable."""
+    headers = []
+    broken = []
+    for case in catalogue:
+        if isinstance(case, BrokenCase):
+            broken.append(Unmatched(case.source, case.fault, None))
+            continue
+        # A few files are tried, as any one may be damaged, or may be a workstation's report.
+        sample = case.files[:: len(case.files) // _SAMPLED_HEADERS + 1]
+        studies = read_studies(Path(case.source), sample).studies
+        if studies:
+            sampled = [series.header for series in studies[0].series]
+            headers.append((case.source, max(sampled, key=lambda header: header.field_strength_t is not None)))
+        else:
+            broken.append(Unmatched(case.source, "its files are damaged", None))
+    return headers, broken
+
+
+def _identities(headers: list[tuple[str, Header]]) -> list[tuple[str, Identity]]:
+    """Each study's top subfolder, and its identity. It is named by the first of its names that no other study has."""
+    names = []
+    for source, header in headers:
+        parts = [part.removesuffix(".zip") for part in PurePosixPath(source).parts] or [""]
+        names.append([parts[0], parts[-1], header.accession_number, header.patient.id, header.study_uid])
+    counts = Counter(name for candidates in names for name in set(candidates))
+    identities = []
+    for candidates, (_, header) in zip(names, headers, strict=True):
+        name = next((name for name in candidates if name and counts[name] == 1), header.study_uid)
+        identity = Identity(name, header.patient.id, header.accession_number, header.study_uid, header.study_day)
+        identities.append((candidates[0], identity))
+    return identities
+
+
+def _study(catalogue: Catalogue, uid: str) -> Study:
+    case = catalogue.case(uid)
+    return read_studies(Path(case.source), case.files).with_studies().studies[0]
+
+
+def _is_prostate_mri(catalogue: Catalogue, uid: str, options: ReadOptions) -> bool:
+    return decide_on(_study(catalogue, uid), options).cause is not Cause.OTHER_ANATOMY
+
+
+def _read(catalogue: Catalogue, uid: str, results: Results, options: ReadOptions) -> LabelledExam:
+    grade = results.grade
+    return replace(
+        read_dicom_study(_study(catalogue, uid), options),
+        targets=tuple(results.targets),
         targets_complete=grade is not None and grade < SIGNIFICANT_GRADE,
-        sextant_grades=biopsies.sextant_grades,
-        sextant_extension=biopsies.sextant_extension,
+        sextant_grades=results.sextant_grades,
+        sextant_extension=results.sextant_extension,
         grade=grade,
-        pirads=max(biopsies.pirads, default=None),
+        pirads=max(results.pirads, default=None),
     )

@@ -1,0 +1,304 @@
+"""Reads a biopsy table: a row for each core, or a row for each biopsy with a column for each place.
+
+No cell that looks like a grade is passed over in silence. It is counted, or it is a fault, or a note names it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from pathlib import Path
+
+from dicomnode.errors import NodeError
+from dicomnode.system.table_input import Sheet, id_key, read_sheets
+from dicomnode_models.data.biopsies.columns import GRADE_ROLES, ID_ROLES, Column, Role, is_header, read_columns
+from dicomnode_models.data.biopsies.dates import Days, orders_in, parse_days
+from dicomnode_models.data.biopsies.grades import (
+    UnclearCellError,
+    highest_grade_mentioned,
+    is_not_given,
+    tells_of_history,
+)
+from dicomnode_models.data.biopsies.places import SIDE_AND_LEVEL_WORDS, ZONE_WORDS, words_of
+from dicomnode_models.data.biopsies.results import Results
+from dicomnode_models.data.biopsies.rows import TableRow, read_results
+
+MAX_FAULTS_SHOWN = 200
+_MAX_CELL_LENGTH = 2000
+_TOTALS = re.compile(r"(grand |sub-?)?totals?\b.*|sum|mean|average|median|count|n ?= ?\d+", re.IGNORECASE)
+_DITTO = {'"', "''", "〃", "ditto", "same", "as above"}
+_DATE_ROLES = (Role.BIOPSY_DATE, Role.STUDY_DATE)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of the table, with the names and dates that it takes from the rows above."""
+
+    where: str
+    """The row as a user finds it."""
+    names: dict[Column, str]
+    biopsy_days: Days
+    study_days: Days
+    results: Results
+
+
+@dataclass
+class BiopsyTable:
+    """A table as it was read."""
+
+    path: Path
+    entries: list[Entry] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What was not used, and what was taken for granted."""
+    faults: list[str] = field(default_factory=list)
+
+    def raise_for_faults(self) -> None:
+        """One error that lists them all."""
+        if self.faults:
+            count = f"{len(self.faults)} faults" if self.faults[1:] else "a fault"
+            more = [f"and {len(self.faults) - MAX_FAULTS_SHOWN} more"] if self.faults[MAX_FAULTS_SHOWN:] else []
+            raise NodeError("\n  ".join([f"{self.path} has {count}:", *self.faults[:MAX_FAULTS_SHOWN], *more]))
+
+
+def read_biopsies(path: Path) -> BiopsyTable:
+    """Reads every sheet. Its faults are gathered, so that those of matching can be reported with them."""
+    table = BiopsyTable(path)
+    readers = [_SheetReader(sheet, table) for sheet in read_sheets(path, is_header)]
+    for reader in readers:
+        reader.read()
+    if not any(reader.columns for reader in readers):
+        raise NodeError(f"{path} has no header row with an accession number, study or patient ID, and grades")
+    if not table.entries and not table.faults:
+        raise NodeError(f"{path} has no rows under its header")
+
+    highest_by_name: dict[str, int] = defaultdict(int)
+    for entry in table.entries:
+        for name in map(id_key, entry.names.values()):
+            highest_by_name[name] = max(highest_by_name[name], entry.results.grade or 0)
+    for reader in readers:
+        reader.account_for_the_rest(highest_by_name)
+    return table
+
+
+class _SheetReader:
+    """Reads one sheet from top to bottom into the table."""
+
+    def __init__(self, sheet: Sheet, table: BiopsyTable) -> None:
+        self._sheet = sheet
+        self._table = table
+        self.columns: list[Column] = []
+        self._orders: dict[int, tuple[str, ...]] = {}
+        self._above: Entry | None = None
+        self._person_above = ""
+        self._places_filled: set[Column] = set()
+        self._filled_unused: dict[Column, None] = {}
+        self._unread_cells: list[tuple[Entry, Column, str]] = []
+        self._unread_lines: list[tuple[int, list[str]]] = []
+
+    def read(self) -> None:
+        lines = self._sheet.lines
+        for index, line in self._lines_of_results():
+            if max(map(len, line)) > _MAX_CELL_LENGTH:
+                self._fault(index, f"a cell has more than {_MAX_CELL_LENGTH} characters")
+            elif self._sheet.name is None and any(line[len(self.columns) :]):
+                advice = "put quotation marks around a cell that holds the separator"
+                self._fault(index, f"it has {len(line)} cells, but the header has {len(self.columns)}; {advice}")
+            else:
+                extra = [Column(place, "", Role.UNUSED) for place in range(len(self.columns), len(lines[index]))]
+                self._read_row(index, TableRow([*self.columns, *extra], line))
+
+    def _lines_of_results(self) -> Iterator[tuple[int, list[str]]]:
+        """The lines under a header. A header may come again, and may take two lines."""
+        lines = self._sheet.lines
+        header_end = -1
+        for index, line in enumerate(lines):
+            if index <= header_end or not any(line):
+                continue
+            if self._may_be_header(line) and is_header(line):
+                header_end = self._take_header(index)
+            elif self.columns:
+                yield index, line
+            else:
+                self._unread_lines.append((index, line))
+
+    def _may_be_header(self, line: list[str]) -> bool:
+        """A quick look, which spares most rows the full one."""
+        id_cells = [line[column.index] for column in self._columns_for(*ID_ROLES) if column.index < len(line)]
+        return not any(re.search(r"\d", cell) for cell in id_cells) and max(map(len, line)) <= _MAX_CELL_LENGTH
+
+    def _take_header(self, index: int) -> int:
+        """Returns the index of the header's last line."""
+        lines = self._sheet.lines
+        header, last = lines[index], index
+        if index + 1 < len(lines) and _is_subheading(lines[index + 1], header):
+            header, last = _joined(header, lines[index + 1]), index + 1
+        elif index and _is_row_of_sides(lines[index - 1]):
+            header = _joined(lines[index - 1], header)
+        self.columns = read_columns(header)
+        self._above = None
+        for column in self._columns_for(*_DATE_ROLES):
+            cells = (line[column.index] for line in lines[last + 1 :] if column.index < len(line))
+            self._orders[column.index] = orders_in(set(cells))
+        for role in (*_DATE_ROLES, Role.X, Role.Y, Role.Z, Role.EXTENSION):
+            if self._columns_for(role)[1:]:
+                names = " and ".join(column.name for column in self._columns_for(role))
+                self._fault(index, f"several columns give the {role}: {names}; keep one, and give each its own row")
+        return last
+
+    def _columns_for(self, *roles: Role) -> list[Column]:
+        return [column for column in self.columns if column.role in roles]
+
+    def _read_row(self, index: int, row: TableRow) -> None:
+        names = {column: row[column] for column in row.columns_for(*ID_ROLES) if _is_a_name(row[column])}
+        if _is_totals(row, names):
+            self._table.notes.append(f"{_sentence(self._where(index))} was skipped as a row of totals.")
+            self._unread_lines.append((index, list(row.cells)))
+            self._above = None
+            return
+        entry = self._entry(index, row, names)
+        for problem in row.faults:
+            self._fault(index, problem)
+        if entry is None:
+            return
+        self._above = entry
+        self._table.entries.append(entry)
+        for column in row.columns:
+            if row[column] and column.role in (Role.UNUSED, Role.HISTORY, Role.PERSON):
+                self._filled_unused[column] = None
+            if column.role not in (*GRADE_ROLES, *ID_ROLES, Role.HISTORY) and row[column]:
+                self._unread_cells.append((entry, column, row[column]))
+            if tells_of_history(row[column]):
+                note = f"'{row[column]}' tells of an earlier biopsy, whose grade was not counted"
+                self._table.notes.append(f"{_sentence(entry.where)}: {note}.")
+
+    def _entry(self, index: int, row: TableRow, names: dict[Column, str]) -> Entry | None:
+        """None where it is unknown whose row it is."""
+        entry = Entry(self._where(index), names, *(self._days(row, role) for role in _DATE_ROLES), read_results(row))
+        above = self._above
+        places = {column for column in row.columns_for(*GRADE_ROLES) if column.names_a_place and row[column]}
+        continues = above is not None and all(
+            id_key(name) == id_key(above.names.get(column, "")) for column, name in names.items()
+        )
+        if not names and (above is None or self._starts_another_man(row, entry, places)):
+            row.faults.append("it has no ID, and does not seem to go on from the row above; give it its ID")
+            return None
+        if above is None or not continues:
+            self._person_above = row.text(Role.PERSON)
+            self._places_filled = places
+            return entry
+        if entry.biopsy_days and entry.biopsy_days != above.biopsy_days:
+            # Another biopsy of the same man, which may belong to another of his studies.
+            man = {column: name for column, name in above.names.items() if column.role is Role.PATIENT}
+            self._places_filled = places
+            return replace(entry, names=(man | names) or above.names)
+        self._places_filled |= places
+        return replace(
+            entry,
+            names=above.names,
+            biopsy_days=above.biopsy_days,
+            study_days=entry.study_days or above.study_days,
+        )
+
+    def _starts_another_man(self, row: TableRow, entry: Entry, places: set[Column]) -> bool:
+        """Whether a row without an ID may be another man's, or a row of totals without a label."""
+        assert self._above is not None
+        has_other_name = row.text(Role.PERSON) and row.text(Role.PERSON) not in self._person_above
+        is_same_day = not entry.biopsy_days or entry.biopsy_days == self._above.biopsy_days
+        repeats_a_place = is_same_day and places & self._places_filled and not row.columns_for(Role.LOCATION)
+        lacks_its_place = row.columns_for(Role.LOCATION) and not row.text(Role.LOCATION, Role.SIDE, Role.TYPE)
+        return bool(has_other_name or repeats_a_place or (lacks_its_place and row.text(*GRADE_ROLES).isdigit()))
+
+    def _days(self, row: TableRow, role: Role) -> Days:
+        for column in row.columns_for(role)[:1]:
+            if _is_a_name(row[column]):
+                try:
+                    return parse_days(row[column], self._orders[column.index])
+                except UnclearCellError as error:
+                    row.fault(column, error)
+        return ()
+
+    def account_for_the_rest(self, highest_by_name: dict[str, int]) -> None:
+        """Lists what was not used. A grade there is a fault if it is above the grade that was read for its man."""
+        sheet_name = f"sheet '{self._sheet.name}'"
+        if self._filled_unused:
+            names = ", ".join(column.name for column in self._filled_unused)
+            place = f" of {sheet_name}" if self._sheet.name else ""
+            self._table.notes.append(f"These columns{place} were not used: {names}.")
+        if not self.columns and self._unread_lines:
+            self._table.notes.append(f"The {sheet_name} was not used, as it has no header with an ID and grades.")
+
+        highest_by_biopsy: dict[object, int] = defaultdict(int)
+        for entry in self._table.entries:
+            highest_by_biopsy[_biopsy_key(entry)] = max(highest_by_biopsy[_biopsy_key(entry)], entry.results.grade or 0)
+        for entry, column, cell in self._unread_cells:
+            if (highest_grade_mentioned(cell) or 0) > highest_by_biopsy[_biopsy_key(entry)]:
+                self._table.faults.append(
+                    f"{entry.where}: '{cell}' looks like a cancer, but column {column.name} is not one of results; "
+                    "head it with a place, 'Target' or 'Gleason' to count it, or with 'Previous' to leave it out"
+                )
+        self._account_for_unread_lines(highest_by_name)
+
+    def _account_for_unread_lines(self, highest_by_name: dict[str, int]) -> None:
+        man = id_key(self._sheet.name or "")
+        for index, line in self._unread_lines:
+            man = next((name for name in map(id_key, line) if name in highest_by_name and len(name) > 1), man)
+            for cell in line:
+                grade = highest_grade_mentioned(cell[:_MAX_CELL_LENGTH])
+                if grade and grade > highest_by_name.get(man, grade):
+                    self._fault(
+                        index, f"'{cell}' looks like a cancer, but has no header with an ID and grades above it"
+                    )
+                elif grade:
+                    note = f"'{cell}' looks like a grade, but was not used, as it is in no row of results"
+                    self._table.notes.append(f"{_sentence(self._where(index))}: {note}.")
+
+    def _where(self, index: int) -> str:
+        return f"sheet '{self._sheet.name}', row {index + 1}" if self._sheet.name else f"row {index + 1}"
+
+    def _fault(self, index: int, problem: str) -> None:
+        self._table.faults.append(f"{self._where(index)}: {problem}")
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def _biopsy_key(entry: Entry) -> object:
+    return frozenset(map(id_key, entry.names.values())), entry.biopsy_days
+
+
+def _is_a_name(cell: str) -> bool:
+    return not is_not_given(cell) and cell.casefold() not in _DITTO
+
+
+def _is_totals(row: TableRow, names: dict[Column, str]) -> bool:
+    """Without an ID, a row that spells out a grade is the overall result of the man above."""
+    if names:
+        return any(_TOTALS.fullmatch(name) for name in names.values())
+    has_grade = any(highest_grade_mentioned(cell) for cell in row.cells)
+    return not has_grade and any(_TOTALS.fullmatch(cell) for cell in row.cells)
+
+
+def _is_subheading(line: list[str], header: list[str]) -> bool:
+    """Whether a line divides the headings above it, as `apex`, `mid` and `base` under `Right`."""
+    if any(column.role is Role.LOCATION for column in read_columns(header)):
+        return False
+    known = SIDE_AND_LEVEL_WORDS | ZONE_WORDS | {"primary", "secondary", "gleason", "isup", "cores"}
+    filled = [cell for cell in line if cell]
+    return len(filled) > 1 and all(words_of(cell) and set(words_of(cell)) <= known for cell in filled)
+
+
+def _is_row_of_sides(line: list[str]) -> bool:
+    return {"left", "right"} <= {cell.casefold() for cell in line}
+
+
+def _joined(upper: list[str], lower: list[str]) -> list[str]:
+    """Two header lines as one. A merged cell of the upper line spans the places that follow it."""
+    headings = []
+    span = ""
+    for above, below in zip_longest(upper, lower, fillvalue=""):
+        divides = read_columns([below])[0].role in GRADE_ROLES and not re.search("target|lesion", below.casefold())
+        span = above or (span if divides else "")
+        headings.append(f"{span} {below}".strip())
+    return headings
