@@ -2,18 +2,27 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicomnode.cli.options import AsJson, Device, Models
-from dicomnode.system.console import say
-from dicomnode_models.options import Biopsies, Data, require
+from dicomnode.errors import UsageError
+from dicomnode.system.console import say, warn
+from dicomnode.system.options import AsJson, Config, Device, Exit, Models
+from dicomnode_models.options import BIOPSY_WITHIN_DAYS, Biopsies, BiopsyWithinDays, BValue, Data
+
+if TYPE_CHECKING:
+    from dicomnode.settings.model import Settings
+    from dicomnode_prostate.settings import AnalysisSettings
 
 
 def evaluate(
     data: Data,
     biopsies: Biopsies = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Write a report here, with cases.csv and a picture of each mistake.", file_okay=False),
+    ] = None,
     as_json: AsJson = False,
     out_of_fold: Annotated[
         bool,
@@ -22,33 +31,65 @@ def evaluate(
             help="For the bundle's own training data: judge each patient by members that never saw him.",
         ),
     ] = False,
-    plots: Annotated[Path | None, typer.Option(help="Draw ROC, FROC and calibration plots into this folder.")] = None,
+    plots: Annotated[
+        Path | None, typer.Option(help="Draw ROC, FROC and calibration plots into this folder.", file_okay=False)
+    ] = None,
     extension_sweep: Annotated[
         bool,
         typer.Option("--extension-sweep", help="Also try EPENet's alpha and contact length over the paper's grid."),
     ] = False,
+    biopsy_within: BiopsyWithinDays = BIOPSY_WITHIN_DAYS,
+    b_value: BValue = None,
+    config: Config = None,
     models: Models = None,
     device: Device = None,
 ) -> None:
     """Measure a bundle on labelled data, through the node's own code, with counts and 95% intervals."""
+    from dicomnode.settings.model import load_settings
+    from dicomnode_models.data.labelled import ReadOptions
     from dicomnode_models.data.layouts import open_data
+    from dicomnode_models.evaluation import text
     from dicomnode_models.evaluation.fold_selector import FoldSelector
     from dicomnode_models.evaluation.measure import measure
-    from dicomnode_models.evaluation.summary import summarise
-    from dicomnode_models.evaluation.text import as_lines
+    from dicomnode_models.evaluation.mistakes import MistakeIllustrator
+    from dicomnode_models.evaluation.plots import NOTHING_TO_PLOT, draw_plots
+    from dicomnode_models.evaluation.report import Provenance, check_report_folder, write_report
+    from dicomnode_models.evaluation.summary import Summary
     from dicomnode_prostate.pipeline import shipped_bundle
 
-    if plots:
-        require("matplotlib")
-    found = open_data(data, biopsies)
-    judge = FoldSelector(models or shipped_bundle(), device.value if device else "auto", out_of_fold)
-    outcomes = measure(found, judge, extension_sweep)
-    figures = summarise(outcomes)
-    if plots:
-        from dicomnode_models.evaluation.plots import draw_plots
+    settings = load_settings(config, models=models, device=device)
+    options = ReadOptions(_analysis_settings(settings), b_value, biopsy_within)
+    if out:
+        check_report_folder(out)
+    data_set = open_data(data, biopsies, options)
+    selector = FoldSelector(settings.models or shipped_bundle(), settings.device, out_of_fold)
+    selector.analyser.settings = options.analysis
+    illustrator = MistakeIllustrator(out) if out else None
+    if illustrator:
+        illustrator.remove_earlier_pictures()
+    summary = Summary.of(measure(data_set, selector, extension_sweep, illustrator))
 
-        draw_plots(outcomes, plots)
     if as_json:
-        print(json.dumps(figures, allow_nan=False))
+        print(json.dumps(summary.as_json(), allow_nan=False))
+        warn(*text.omissions(summary.outcomes))
     else:
-        say(*as_lines(figures))
+        say(*text.as_lines(summary))
+    if plots and not draw_plots(summary.outcomes, plots):
+        warn(NOTHING_TO_PLOT)
+    if out:
+        bundle = selector.analyser.bundle
+        provenance = Provenance(data, data_set.layout, biopsies, bundle.manifest.version, bundle.digest, options)
+        page = write_report(summary, provenance, out)
+        (warn if as_json else say)(f"The report is {page}, with cases.csv beside it.")
+    if summary.outcomes.refused and not (summary.outcomes.scored or summary.outcomes.outlines):
+        raise typer.Exit(Exit.NOT_ANALYSED)
+
+
+def _analysis_settings(settings: "Settings") -> "AnalysisSettings":
+    from dicomnode.pipeline import load_pipeline
+    from dicomnode_prostate.settings import AnalysisSettings
+
+    analysis = load_pipeline(settings.pipeline, settings.analysis).settings
+    if not isinstance(analysis, AnalysisSettings):
+        raise UsageError(f"evaluate measures the prostate pipeline, but the settings name '{settings.pipeline}'")
+    return analysis

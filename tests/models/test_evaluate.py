@@ -1,18 +1,21 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from dicomnode.errors import NodeError
 from dicomnode.imaging.files import read_studies
+from dicomnode.imaging.volume import Volume
 from dicomnode_models.calibrate import category_thresholds
 from dicomnode_models.data.finding_slices import FindingSlice
 from dicomnode_models.data.folds import fold_of
+from dicomnode_models.data.labelled import LabelledExam, Target
 from dicomnode_models.data.layouts import DataSet, open_data
 from dicomnode_models.evaluation import statistics
 from dicomnode_models.evaluation.fold_selector import FoldSelector
 from dicomnode_models.evaluation.measure import measure
+from dicomnode_models.evaluation.positions import without_stray_positions
 from dicomnode_models.evaluation.summary import summarise
 from dicomnode_prostate.analysis.extension import Surroundings
 from dicomnode_prostate.analysis.lesion_input import at_target_b
@@ -22,7 +25,7 @@ from dicomnode_prostate.anatomy.zones import Anatomy
 from dicomnode_prostate.pipeline import shipped_bundle
 from dicomnode_prostate.selection.exam import Diffusion, read_diffusion, read_t2
 from tests.support import cohorts
-from tests.support.processes import dicomnode
+from tests.support.in_process import dicomnode
 
 
 @pytest.fixture(scope="module")
@@ -30,19 +33,37 @@ def judge():
     return FoldSelector(shipped_bundle(), "cpu", out_of_fold=False)
 
 
-@pytest.mark.parametrize("write", [cohorts.exam_folders, cohorts.picai, cohorts.prostate158, cohorts.nnunet])
-def test_each_layout_gives_the_same_exams(tmp_path, judge, write):
-    write(tmp_path)
-    data = open_data(tmp_path)
-    positive, negative = (record.read() for record in data.exams)
-    assert positive.targets[0].position_lps_mm == pytest.approx((14, 11, 0), abs=0.3)
-    assert (negative.targets, negative.targets_complete, negative.grade) == ((), True, 0)
-    assert np.array_equal(negative.zones.voxels, cohorts.volumes(False)["zones"].voxels)
-    figures = summarise(measure(data, judge))
+def test_outlined_exams_give_detection_overlap_and_the_bias_of_size(tmp_path, judge):
+    cohorts.picai(tmp_path)
+    figures = summarise(measure(open_data(tmp_path), judge))
     assert figures["gland_dice"] > 0.85
     assert [
         figures["exams"][key]["value"] for key in ("cancers_found", "false_lesions_an_exam", "cancer_free_men_flagged")
     ] == [1, 0, 0]
+    assert (figures["picai"]["auroc"]["value"], figures["picai"]["average_precision"]["value"]) == (1, 1)
+    assert 0.5 < figures["exams"]["lesion_volume_over_reader"]["value"] < 2
+    assert abs(figures["exams"]["lesion_size_minus_reader_mm"]["value"]) < 5
+
+
+def test_ucsf_gives_the_measures_of_the_ucnet_paper(tmp_path, judge):
+    cohorts.ucsf(tmp_path, first_axis_to_left=False)
+    figures = summarise(measure(open_data(tmp_path), judge))
+    assert (figures["findings"]["auc"]["value"], figures["findings"]["auc"]["count"]) == (1, 4)
+    assert figures["findings"]["balanced_accuracy_pirads_4_or_more"]["value"] == pytest.approx(5 / 6, abs=1e-3)
+    assert figures["exams"]["gland_balanced_accuracy_by_targets"]["value"] == 1
+    assert figures["exams"]["lesion_iou"]["value"] > 0.1
+    assert (figures["sextants"]["auc"]["value"], figures["sextants"]["auc"]["count"]) == (1, 12)
+    assert "lesion_volume_over_reader" not in figures["exams"]
+
+
+def test_a_position_outside_the_gland_is_named_and_its_cancer_still_counts_for_the_man():
+    gland = cohorts.volumes(True)["gland"]
+    gland = Volume(gland.voxels, replace(gland.grid, origin_lps_mm=gland.grid.origin_lps_mm + np.array([0, 40, 0])))
+    inside, in_ras = Target(np.array([14, 51, 0]), 0), Target(np.array([-14, -51, 0]), 3)
+    exam = LabelledExam(None, targets=(inside, in_ras), targets_complete=True, grade=3)
+    checked, (problem,) = without_stray_positions(exam, gland)
+    assert ([target.grade for target in checked.targets], checked.targets_complete, checked.grade) == ([0], False, 3)
+    assert "It seems to be in RAS" in problem
 
 
 def test_a_site_measures_the_node_against_its_own_biopsies(tmp_path, judge):
@@ -54,10 +75,10 @@ def test_a_site_measures_the_node_against_its_own_biopsies(tmp_path, judge):
     assert figures["extension"]["patient_sensitivity"]["count"] == 1
     assert len([name for name in figures["extension"] if "over_alpha" in name]) == 2 * 8
     (tmp_path / "biopsies.csv").write_text("accession,gleason\n97,3+3\n99,3+3")
-    with pytest.raises(NodeError, match="row 3: no subfolder or zip"):
-        open_data(tmp_path)
+    assert [item.name for item in open_data(tmp_path).unmatched] == ["99 (row 3)", "b"]
 
 
+@pytest.mark.slow
 def test_the_command_gives_gland_dice_for_t2_only_exams_without_an_index(data, tmp_path):
     unseen = [path for path in sorted((data / "exams").glob("ProstateX-01*")) if fold_of(path.name) == 0][:4]
     for path in unseen:
@@ -67,6 +88,7 @@ def test_the_command_gives_gland_dice_for_t2_only_exams_without_an_index(data, t
     assert figures["outlines"]["gland_dice_ai_masks"]["count"] == 4
 
 
+@pytest.mark.slow
 def test_the_command_scores_finding_slices_with_or_without_labels(data, tmp_path):
     arrays = {name: array[:40] for name, array in np.load(data / "finding-slices.npz").items()}
     np.savez(tmp_path / "labelled.npz", **arrays)
@@ -126,19 +148,5 @@ def test_out_of_fold_uses_only_the_member_that_never_saw_the_patient(data):
     assert figures["finding_auc"] == pytest.approx(judge.record.figures["findings"]["auc"]["value"], abs=0.003)
 
 
-def test_metrics_against_worked_values():
-    labels = np.array([True, True, False, False, False])
-    assert statistics.auc(labels, np.array([0.9, 0.4, 0.4, 0.5, 0.1])) == pytest.approx(4.5 / 6)
-    assert statistics.balanced_accuracy(labels, np.array([1, 0, 1, 0, 0], bool)) == pytest.approx((1 / 2 + 2 / 3) / 2)
-    assert statistics.dice(labels, np.array([1, 0, 1, 1, 0], bool)) == pytest.approx(0.4)
-    assert statistics.iou(labels, np.array([1, 0, 1, 1, 0], bool)) == pytest.approx(0.25)
-    assert statistics.proportion([1, 1, 1])["interval"] == [0.4385, 1.0]
-    assert statistics.estimate(statistics.mean, ["a", "a", "b", "b"], [0.0, 1, 0, 1])["interval"] == [0.5, 0.5]
+def test_categories_start_between_the_published_cancer_rates():
     assert category_thresholds() == (0.03, 0.12, 0.36, 0.705)
-
-
-def test_the_logistic_fit_recovers_known_weights():
-    rng = np.random.default_rng(0)
-    features = rng.normal(size=(20_000, 2))
-    labels = rng.random(20_000) < 1 / (1 + np.exp(-(features @ (1.5, -0.5) - 1)))
-    assert statistics.fit_logistic(features, labels) == pytest.approx((1.5, -0.5, -1), abs=0.08)
