@@ -31,7 +31,7 @@ from dicomnode import __version__
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.image_files import write_volume
 from dicomnode.network.answers import Outcome
-from dicomnode.network.round_trip import read_for_sending
+from dicomnode.network.round_trip import renewed_for_sending
 from dicomnode.network.sender import send_study
 from dicomnode.network.transports import open_transport
 from dicomnode.pipeline import load_pipeline
@@ -194,7 +194,7 @@ def sending(run: Run) -> None:
 
         senders: dict[str, Callable[[], object]] = {
             "as a delivery and `demo` do": as_a_delivery,
-            "parsed and encoded anew": lambda: send_study(read_for_sending(study), peer, "NODE"),
+            "under new UIDs, as `replay --via` does": lambda: send_study(renewed_for_sending(study)[0], peer, "NODE"),
             "Orthanc": lambda: orthanc.http.post("/modalities/sink/store", json=request).raise_for_status(),
         }
         times = {name: [seconds(send) for _ in range(run.rounds)] for name, send in senders.items()}

@@ -1,8 +1,9 @@
 """An object that is ready to be sent. Its bytes go out as they are, unless the peer lacks their transfer syntax."""
 
 import io
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from pydicom import Dataset
 from pydicom.filebase import DicomBytesIO
@@ -17,6 +18,8 @@ from dicomnode.imaging.transcoding import as_explicit_little_endian
 from dicomnode.network.commands import file_header
 
 _SOP_INSTANCE_UID = 0x00080018
+# With the Study Instance UID, the Series Instance UID and the Frame of Reference UID.
+_PLACING_UIDS = {_SOP_INSTANCE_UID, 0x0020000D, 0x0020000E, 0x00200052}
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,38 @@ class Outgoing:
             syntax = ExplicitVRLittleEndian
         return cls._encoded(dataset, syntax)
 
+    def with_uids(self, new_uid_for: Callable[[str], str]) -> Self:
+        """A copy with other instance, study, series and frame of reference UIDs. No other byte changes."""
+        content = self._as_file()
+        file = DicomFile(io.BytesIO(content), stop_tag=max(_PLACING_UIDS) + 1)
+        byte_order: Literal["little", "big"] = "little" if file.encoded.is_little_endian else "big"
+        data_set = bytearray(self.data_set)
+        sop_instance_uid = self.sop_instance_uid
+        # From the back, so that the places of the others hold.
+        for tag in sorted(_PLACING_UIDS & file.elements.keys(), reverse=True):
+            vr, start, end = file.elements[tag]
+            old_uid = content[start:end].decode("latin-1").replace("\0", "").strip()
+            if not old_uid:
+                continue
+            new_uid = new_uid_for(old_uid)
+            value = new_uid.encode() + bytes(len(new_uid) % 2)
+            # PS3.5 7.1.2: the length stands right before the value.
+            length = len(value).to_bytes(4 if vr in (b"", b"UN") else 2, byte_order)
+            data_set[start - len(length) - file.dataset_offset : end - file.dataset_offset] = length + value
+            if tag == _SOP_INSTANCE_UID:
+                sop_instance_uid = new_uid
+        return replace(self, sop_instance_uid=sop_instance_uid, data_set=memoryview(data_set))
+
     def converted(self, syntax: str) -> Self:
         """The same object in Explicit or Implicit VR Little Endian. Raises DamagedObjectError."""
-        content = file_header(self.sop_class_uid, self.sop_instance_uid, self.syntax) + self.data_set
+        dataset = as_explicit_little_endian(parse(io.BytesIO(self._as_file())))
         with as_damage():
-            dataset = as_explicit_little_endian(parse(io.BytesIO(content)))
             if syntax == ImplicitVRLittleEndian:
                 _keep_values_as_they_are(dataset)
             return self._encoded(dataset, UID(syntax))
+
+    def _as_file(self) -> bytes:
+        return file_header(self.sop_class_uid, self.sop_instance_uid, self.syntax) + self.data_set
 
     @classmethod
     def _encoded(cls, dataset: Dataset, syntax: UID) -> Self:

@@ -3,6 +3,8 @@
 import io
 import threading
 import time
+import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self, TypeVar
@@ -65,13 +67,21 @@ def read_for_sending(study: Study) -> list[Dataset]:
 
 
 def files_for_sending(study: Study) -> list[Outgoing]:
-    """The objects of a study as they are in their files, which is much faster."""
+    """The objects of a study as they are in their files."""
     objects = []
     with _naming_damage():
         for instance in study.instances:
             with instance.open() as file:
                 objects.append(Outgoing.from_file(file.read()))
     return objects
+
+
+def renewed_for_sending(study: Study) -> tuple[list[Outgoing], dict[str, str]]:
+    """The objects of a study under new UIDs, and the new UID for each old one."""
+    new_uids: defaultdict[str, str] = defaultdict(lambda: f"2.25.{uuid.uuid4().int}")
+    with _naming_damage():
+        objects = [outgoing.with_uids(new_uids.__getitem__) for outgoing in files_for_sending(study)]
+    return objects, dict(new_uids)
 
 
 @contextmanager

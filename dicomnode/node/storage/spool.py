@@ -152,13 +152,21 @@ class SpoolWriter:
         offset = self._end + _BLOCK
         size = 0
         checksum = 0
+        last_piece = b""
         try:
             for piece in pieces:
-                self._write(piece, offset + size)
+                self._write(last_piece, offset + size - len(last_piece))
+                last_piece = piece
                 size += len(piece)
                 checksum = zlib.crc32(piece, checksum)
-            self._write(bytes(-size % _BLOCK), offset + size)
-            self._write(self._header(_member_name(offset, checksum), size, received_at, pulled), self._end)
+            header = self._header(_member_name(offset, checksum), size, received_at, pulled)
+            ending = last_piece + bytes(-size % _BLOCK)
+            if len(last_piece) == size:
+                # Most images come in one piece, and each further write would let another thread in.
+                self._write(header + ending, self._end)
+            else:
+                self._write(ending, offset + size - len(last_piece))
+                self._write(header, self._end)
             _sync_data(self._descriptor)
         except BaseException:
             os.ftruncate(self._descriptor, self._end)

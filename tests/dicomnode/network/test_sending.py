@@ -159,6 +159,16 @@ def test_a_uid_that_is_too_long_for_a_command_arrives_whole_in_the_data_set():
     assert (answer.outcome, dcmread(io.BytesIO(received[0])).SOPInstanceUID) == (Outcome.STORED, LONG_UID)
 
 
+@pytest.mark.parametrize("syntax", [*sender.UNCOMPRESSED, ExplicitVRBigEndian, RLELossless])
+def test_new_uids_change_nothing_else(syntax):
+    keywords = ("SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+    expected = dcmread(io.BytesIO(in_syntax(syntax)))
+    new_uids = {expected.get(keyword): f"1.2.{10**number}" for number, keyword in enumerate(keywords)}
+    for keyword in keywords:
+        setattr(expected, keyword, new_uids[expected.get(keyword)])
+    assert Outgoing.from_file(in_syntax(syntax)).with_uids(new_uids.get) == Outgoing.from_dataset(expected)
+
+
 def test_a_file_without_a_preamble_or_with_a_false_syntax_is_sent_as_what_it_holds():
     implicit = bytes(Outgoing.from_file(in_syntax(ImplicitVRLittleEndian)).data_set)
     mislabelled = file_header(MRImageStorage, "1.2", ExplicitVRLittleEndian) + implicit
