@@ -3,26 +3,29 @@
 import getpass
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicomnode.cli.options import Config, DataDir, Models
 from dicomnode.errors import UsageError
 from dicomnode.system.console import say, show_table
+from dicomnode.system.options import Config, DataDir
 
 if TYPE_CHECKING:
     from dicomnode.node.admin.actions import Actions
     from dicomnode.node.context import NodeContext
+    from dicomnode.node.dispatch import SentSeries
 
 _STUDY_HELP = "Its number in `status`, its accession number or its Study Instance UID."
+_SENT_HEADINGS = ("Destination", "Revision", "Output", "Objects", "Series Instance UID", "Patient ID", "Accession")
 StudyName = Annotated[str, typer.Argument(metavar="STUDY", help=_STUDY_HELP)]
 
 
 def operator() -> str:
+    """Who is running the command, for the audit record."""
     try:
         return f"{os.environ.get('SUDO_USER') or getpass.getuser()} (command line)"
     except (KeyError, OSError):  # A container's user may have no name.
@@ -30,10 +33,12 @@ def operator() -> str:
 
 
 @contextmanager
-def _node(config: Path | None, data_dir: Path | None) -> Iterator["NodeContext"]:
+def existing_node(config: Path | None, data_dir: Path | None) -> Iterator["NodeContext"]:
+    """A node's records, with the destinations of its last start."""
     from dicomnode.node.context import NodeContext
     from dicomnode.node.jobs.runner import Queue
-    from dicomnode.node.storage import database
+    from dicomnode.node.storage import database, ownership
+    from dicomnode.node.storage.data_folder import DataFolder
     from dicomnode.node.storage.recorded_settings import with_nodes_destinations
     from dicomnode.pipeline import load_pipeline
     from dicomnode.settings.model import load_settings
@@ -42,7 +47,18 @@ def _node(config: Path | None, data_dir: Path | None) -> Iterator["NodeContext"]
     with database.existing(settings) as engine:
         database.require_current_format(engine)
         settings = with_nodes_destinations(settings)
+        ownership.check(engine, DataFolder(settings.data_dir))
         yield NodeContext(settings, load_pipeline(settings.pipeline, settings.analysis), engine, Queue(engine))
+
+
+def show_sent(sent: Sequence["SentSeries"]) -> None:
+    """Lists series under the identity that they carry, which is where their destination has filed them."""
+    rows = []
+    for series in sent:
+        objects = f"{series.objects}, and perhaps 1 more" if series.unconfirmed else series.objects
+        place = (series.destination, series.revision, series.output)
+        rows.append((*place, objects, series.series_uid or "", series.patient_id, series.accession_number))
+    show_table(_SENT_HEADINGS, rows)
 
 
 def _actions(node: "NodeContext", study: str) -> "Actions":
@@ -58,60 +74,75 @@ def retry(
     rerun: Annotated[bool, typer.Option("--rerun", help="Analyse it again, as a new revision.")] = False,
     config: Config = None,
     data_dir: DataDir = None,
-    models: Models = None,
 ) -> None:
     """Try again what failed for a study: its analysis or its deliveries. With no study, try all pending deliveries."""
     from dicomnode.node.admin.actions import retry_deliveries
 
     if (resend and rerun) or (study is None and (resend or rerun)):
         raise UsageError("give a study, and at most one of --resend and --rerun")
-    with _node(config, data_dir) as node:
+    with existing_node(config, data_dir) as node:
         if study is None:
             say(f"Pending deliveries that are tried now: {retry_deliveries(node)}.")
+            return
+        actions = _actions(node, study)
+        if rerun:
+            done = actions.rerun()
+        elif resend:
+            done = actions.resend()
         else:
-            actions = _actions(node, study)
-            step = actions.rerun if rerun else actions.resend if resend else actions.retry
-            say(f"Study {actions.study_id}: {step()}")
+            done = actions.retry()
+    say(f"Study {actions.study_id}: {done}")
 
 
-def withdraw(study: StudyName, config: Config = None, data_dir: DataDir = None, models: Models = None) -> None:
+def withdraw(study: StudyName, config: Config = None, data_dir: DataDir = None) -> None:
     """Cancel a study's pending and held deliveries, and list what was already sent where."""
-    with _node(config, data_dir) as node:
+    with existing_node(config, data_dir) as node:
         actions = _actions(node, study)
         sent = actions.withdraw()
-    advice = "Remove these at their destinations:" if sent else "Nothing was sent."
-    say(f"Study {actions.study_id} is withdrawn. {advice}")
-    if sent:
-        rows = [[value or "" for value in one.values()] for one in sent]
-        show_table(("Destination", "Revision", "Output", "Objects", "Series Instance UID"), rows)
+    if not sent:
+        say(f"Study {actions.study_id} is withdrawn. Nothing was sent.")
+        return
+    say(f"Study {actions.study_id} is withdrawn. Remove these at their destinations:")
+    show_sent(sent)
+    if any(series.unconfirmed for series in sent):
+        say("An object has left the node, and no answer has come yet. It may still arrive.")
 
 
-def confirm(study: StudyName, config: Config = None, data_dir: DataDir = None, models: Models = None) -> None:
-    """Confirm that a study's changed Patient ID is right, so that its result may be sent."""
-    with _node(config, data_dir) as node:
-        say(_actions(node, study).confirm_patient())
+def confirm(study: StudyName, config: Config = None, data_dir: DataDir = None) -> None:
+    """Confirm a study's changed Patient ID, or its correction after a withdrawal, so that its result may be sent."""
+    with existing_node(config, data_dir) as node:
+        say(_actions(node, study).confirm())
 
 
 def audit(
     out: Annotated[
-        Path | None, typer.Option(help="A CSV file.", show_default="standard output", dir_okay=False)
+        Path | None,
+        typer.Option(help="A .csv or .xlsx file. Use .xlsx for a spreadsheet.", show_default="CSV on standard output"),
     ] = None,
-    decisions: Annotated[bool, typer.Option("--decisions", help="Only what readers accepted and rejected.")] = False,
+    decisions: Annotated[bool, typer.Option("--decisions", help="Only the readers' standing decisions.")] = False,
     config: Config = None,
     data_dir: DataDir = None,
-    models: Models = None,
 ) -> None:
     """Export the audit record: what came from and went to whom, and who did what."""
-    from dicomnode.node.admin import audit
+    from dicomnode.node.admin.audit import audit_table, decisions_table
     from dicomnode.node.storage import database
+    from dicomnode.node.storage.data_folder import DataFolder
+    from dicomnode.node.storage.recorded_settings import with_nodes_destinations
+    from dicomnode.pipeline import load_pipeline
     from dicomnode.settings.model import load_settings
-    from dicomnode.system.tables import ENCODING
+    from dicomnode.system.tables import TableWriter, write_table
 
-    write = audit.write_decisions if decisions else audit.write_audit
     os.umask(0o077)
-    with database.existing(load_settings(config, data_dir=data_dir)) as engine:
-        if out is None:
-            write(engine, sys.stdout)
+    settings = load_settings(config, data_dir=data_dir)
+    with database.existing(settings) as engine:
+        database.require_current_format(engine)
+        if decisions:
+            if DataFolder(settings.data_dir).is_set_up():
+                settings = with_nodes_destinations(settings)
+            table = decisions_table(engine, load_pipeline(settings.pipeline, settings.analysis))
         else:
-            with out.open("w", encoding=ENCODING, newline="") as file:
-                write(engine, file)
+            table = audit_table(engine)
+        if out is None:
+            TableWriter(sys.stdout, table.columns).write(table.rows)
+        else:
+            write_table(out, table.columns, table.rows)

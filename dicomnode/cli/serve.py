@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicomnode.cli.options import Config, DataDir, Device, Exit, Models
 from dicomnode.system.logs import configure_logging
+from dicomnode.system.options import Config, DataDir, Device, Exit, Models
 
 if TYPE_CHECKING:
-    from dicomnode.service import Running
+    from dicomnode.service import Page, Running
     from dicomnode.settings.model import Settings
 
 log = logging.getLogger(__name__)
@@ -49,16 +49,24 @@ def serve(
     from dicomnode.processing.model_process import ModelProcess
     from dicomnode.settings.model import load_settings
 
-    flags = {"port": port, "ae_title": ae_title, "bind": bind, "data_dir": data_dir, "replay_to": replay_to}
-    web = None if web_port is None else {"port": web_port}
     settings = load_settings(
-        config, **flags, web=web, database_url=database_url, send_to=send_to or None, models=models, device=device
+        config,
+        port=port,
+        ae_title=ae_title,
+        bind=bind,
+        web=None if web_port is None else {"port": web_port},
+        data_dir=data_dir,
+        database_url=database_url,
+        send_to=send_to or None,
+        replay_to=replay_to,
+        models=models,
+        device=device,
     )
     # The child loads the models while this process loads the rest.
     with _as_service(), ModelProcess.for_node(settings) as child:
         from dicomnode.service import running_node
 
-        with running_node(settings, child) as node:
+        with running_node(settings, child, _page(settings)) as node:
             _introduce(settings, node)
             node.stop.wait()
 
@@ -82,6 +90,14 @@ def worker(
             running.stop.wait()
 
 
+def _page(settings: "Settings") -> "Page | None":
+    if not settings.web.enabled:
+        return None
+    from dicomnode.web.server import serving
+
+    return serving
+
+
 @contextmanager
 def _as_service() -> Iterator[None]:
     configure_logging(logging.INFO)
@@ -99,6 +115,8 @@ def _as_service() -> Iterator[None]:
 
 
 def _introduce(settings: "Settings", node: "Running") -> None:
+    from dicomnode.settings.peers import Release
+
     if settings.bind.is_loopback:
         log.info("Only this machine can connect. To open the node, set bind and [[callers]] in --config.")
     for name, release in node.destinations.items():
@@ -107,6 +125,8 @@ def _introduce(settings: "Settings", node: "Running") -> None:
         log.warning("No --send-to or [[destinations]] is set, so results are only kept in %s", settings.data_dir)
     if node.web_address:
         log.info("The web page is at %s", node.web_address)
-    elif "held" in node.destinations.values():
+        if not settings.web.users:
+            log.info("Run `dicomnode open` for a link that lets you in.")
+    elif Release.HELD in node.destinations.values():
         log.warning("Without the web page, nobody can release what is held for review")
     log.info("Listening as %s on %s port %d. For research, not diagnosis.", settings.ae_title, settings.bind, node.port)

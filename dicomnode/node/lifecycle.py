@@ -1,140 +1,227 @@
-"""The life of a study: analysis starts early, and its result is held until the study has been quiet."""
+"""Decides a study's next step from facts. Nothing here reads or writes; `progress` gathers the facts and acts.
 
-import re
-from datetime import UTC, datetime, timedelta
+Analysis starts as soon as a study has all its images. Every other step waits until the study has been quiet.
+"""
 
-import sqlalchemy as sa
+from dataclasses import dataclass
+from enum import Enum, auto
 
-from dicomnode.choice import Rating
-from dicomnode.errors import MIXED_PATIENTS
-from dicomnode.imaging.limits import MAX_IMAGES_A_STUDY, TOO_MANY_IMAGES
-from dicomnode.node import metrics, release
-from dicomnode.node.context import NodeContext
-from dicomnode.node.receiving.assembly import exclude
-from dicomnode.node.receiving.open_study import Assessment, OpenStudy
-from dicomnode.node.storage import records
-from dicomnode.node.storage.tables import ResultState, Row, StudyState, choices, results, studies
+from dicomnode.choice import Cause
+from dicomnode.imaging.limits import TOO_MANY_IMAGES
+from dicomnode.node.states import PullState, StudyState, Withdrawal
 from dicomnode.pipeline import Status
 
-# The first slices of a series are gap-free too, so while more may come, analysis waits for the choice to stand still.
-SETTLE_S = 0.25
-# Choosing would slow intake down, so it waits for a lull, but not for ever.
-_LULL_S, _LONGEST_UNASSESSED_S = 0.1, 3.0
-
-Outcome = tuple[StudyState, str | None]
+PATIENT_CHANGED = "the Patient ID changed, so nothing is sent until the administrator confirms it"
+CORRECTED = "corrected images came after it was withdrawn, so nothing is sent until the administrator confirms it"
+_STANDS = "the earlier result stands; later images were not analysed"
+_PARTIAL_RESEND = "they lack images that it was made from"
 
 
-class Lifecycle:
-    def __init__(self, node: NodeContext) -> None:
-        self._node = node
+class Inputs(Enum):
+    """What has become of the images that a result was made from."""
 
-    def being_analysed(self) -> set[int]:
-        with self._node.engine.connect() as connection:
-            queued = sa.select(results.c.study_id).where(results.c.state == ResultState.QUEUED)
-            return set(connection.execute(queued).scalars())
+    UNCHANGED = auto()
+    CORRECTED = auto()
+    """They came again with other headers, or a correction took their place."""
+    EXPIRED = auto()
+    """Retention deleted them, and not all of them have come again."""
 
-    def is_due(self, study: OpenStudy, now: float) -> bool:
-        """Assesses the study if its images have changed, and says whether `advance` has anything to decide."""
-        pattern = study.pattern
-        if len(study.images) > MAX_IMAGES_A_STUDY:
-            # It stays open until its sender is done, or each further image would load it again.
-            return now - pattern.last_at >= self._node.settings.waits_for(study.caller).irregular_s
-        if study.assessed_at == float("-inf"):
-            study.assessed_at = now
-        lull = now - pattern.last_at >= _LULL_S or not pattern.unsettled
-        if study.changed and (lull or now - study.assessed_at >= _LONGEST_UNASSESSED_S):
-            self._assess(study, now)
-        seen = study.assessment
-        if seen is None or study.changed:
-            return False
-        settled = not pattern.unsettled or now - seen.since >= SETTLE_S
-        return self._is_quiet(study, seen, now) or (seen.analysable and settled and study.enqueued != seen.fingerprint)
 
-    def advance(self, study: OpenStudy, now: float) -> bool:
-        """Takes the step that is due. Returns whether the study has reached an outcome."""
-        with self._node.engine.begin() as connection:
-            row, seen = records.lock_study(connection, study.id), study.assessment
-            if row.withdrawn_by:
-                outcome: Outcome | None = StudyState.WITHDRAWN, row.reason
-            elif seen is None or len(study.images) > MAX_IMAGES_A_STUDY:
-                outcome = StudyState.FAILED, TOO_MANY_IMAGES
-            else:
-                outcome = self._step(connection, row, study, seen, self._is_quiet(study, seen, now))
-            if outcome:
-                records.update(connection, studies, row.id, settled_s=max(now - study.pattern.last_at, 0))
-                release.close(self._node, connection, row, *outcome)
-        return outcome is not None
+@dataclass(frozen=True)
+class CurrentResult:
+    """The result that was last published for a study."""
 
-    def fail(self, study: OpenStudy, reason: str) -> None:
-        with self._node.engine.begin() as connection:
-            release.close(self._node, connection, records.lock_study(connection, study.id), StudyState.FAILED, reason)
+    fits_images: bool
+    """The images that are chosen now are the ones that it was made from."""
+    is_analysed: bool = True
+    is_same_patient: bool = True
+    inputs: Inputs = Inputs.UNCHANGED
+    is_lost: bool = False
+    """It has yet to be delivered, and its files are missing or damaged."""
+    follows_a_fault: bool = False
+    """It only reports that the analysis crashed or hung, so another try may do better."""
 
-    def _is_quiet(self, study: OpenStudy, seen: Assessment, now: float) -> bool:
-        return now - study.pattern.last_at >= study.pattern.wait_s(
-            seen.rating, self._node.settings.waits_for(study.caller)
-        )
 
-    def _assess(self, study: OpenStudy, now: float) -> None:
-        superseded, seen = study.assess(self._node.pipeline.choose, now), study.assessment
-        assert seen is not None
-        with self._node.engine.begin() as connection:
-            row = records.lock_study(connection, study.id)
-            if superseded:
-                exclude(connection, (image.row_id for image in superseded))
-            reason = row.reason if row.withdrawn_by else MIXED_PATIENTS if seen.mixed_patients else seen.reason
-            records.update(
-                connection, studies, row.id, reason=reason, fingerprint=seen.fingerprint, image_count=len(study.images)
-            )
-            connection.execute(sa.delete(choices).where(choices.c.study_id == row.id))
-            connection.execute(sa.insert(choices), {"study_id": row.id, "series": seen.series})
+@dataclass(frozen=True)
+class Candidate:
+    """A finished try at the images that are chosen now. It is not published yet."""
 
-    def _step(
-        self, connection: sa.Connection, row: Row, study: OpenStudy, seen: Assessment, quiet: bool
-    ) -> Outcome | None:
-        if seen.mixed_patients:
-            return StudyState.MIXED_PATIENTS, MIXED_PATIENTS
-        history = records.results_of(connection, row.id)
-        current, latest = records.current_of(history), history[0] if history else None
-        if latest and latest.state == ResultState.QUEUED:
-            return None
-        study.enqueued = seen.fingerprint
-        stands = (
-            current
-            and current.manifest["status"] == Status.ANALYSED
-            and current.manifest["patient_id"] == seen.patient_id
-        )
-        if current and (current.fingerprint == seen.fingerprint or (stands and not seen.analysable)):
-            if quiet:
-                release.route_if_due(self._node, connection, row, current)
-            return release.outcome_of(row, current) if quiet else None
-        if ignored := seen.reason if seen.rating is Rating.NOT_MINE else self._too_old(row, seen, current):
-            return (StudyState.IGNORED, ignored) if quiet else None
+    is_analysed: bool = True
+    reason: str | None = None
+    fault: str | None = None
+    """Why not even a report could be written."""
+    is_rerun: bool = False
+    repeats_current: bool = False
+    """It has the pixels, the identity and the findings of the current result."""
 
-        made = latest and latest.state in (ResultState.READY, ResultState.FAILED) and not latest.requested_by
-        if not latest or not made or latest.fingerprint != seen.fingerprint:
-            release.order_result(self._node, connection, row, release.carried_over(history, seen.patient_id))
-            return None
-        if not quiet:
-            return None
-        if latest.state == ResultState.FAILED:
-            # Discarded, so that sending the study again tries again.
-            records.update(connection, results, latest.id, state=ResultState.DISCARDED)
-            return StudyState.FAILED, latest.fault
-        if current and stands and latest.manifest["status"] != Status.ANALYSED:
-            state, reason = release.outcome_of(row, current)
-            return (
-                state,
-                reason or f"the earlier result stands; later images were not analysed: {latest.manifest['reason']}",
-            )
-        release.publish(self._node, connection, row, latest)
-        metrics.TIME_TO_RESULT.observe(self._node.clock() - row.last_arrival_at)
-        return release.outcome_of(row, latest)
 
-    def _too_old(self, row: Row, seen: Assessment, current: Row | None) -> str | None:
-        """A study that was asked for, that has a result to correct, or that states no date, is never too old."""
-        days, date = self._node.settings.max_study_age_days(row.caller), re.sub(r"\D", "", seen.study_date)
-        if days is None or len(date) != 8 or current or row.pulled_until is not None:
-            return None
-        today = datetime.fromtimestamp(self._node.clock(), UTC).astimezone()
-        oldest = f"{today - timedelta(days=min(days, 36_500)):%Y%m%d}"
-        return f"it is older than this caller's max_study_age_days, {days}" if date < oldest else None
+@dataclass(frozen=True)
+class StudyFacts:
+    """All that the next step depends on."""
+
+    is_quiet: bool
+    has_images: bool = True
+    has_all_images: bool = True
+    cause: Cause | None = None
+    """Why the chosen images cannot be analysed in full."""
+    reason: str | None = None
+    is_being_analysed: bool = False
+    is_withdrawn: bool = False
+    has_too_many_images: bool = False
+    refusal: str | None = None
+    """What the node itself refused of the study, in words."""
+    too_old: str | None = None
+    is_rerun_asked: bool = False
+    current: CurrentResult | None = None
+    candidate: Candidate | None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Nothing is due."""
+
+
+@dataclass(frozen=True)
+class Analyse:
+    """Order a result of the images that are chosen now."""
+
+
+@dataclass(frozen=True)
+class Publish:
+    """Make the candidate the study's current result."""
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Go on with the current result."""
+
+    note: str | None = None
+    """Why it stands although it does not fit the images."""
+    warns: bool = False
+    """A person should look at the note."""
+
+
+@dataclass(frozen=True)
+class Close:
+    """End in a state in which nothing is sent."""
+
+    state: StudyState
+    reason: str | None = None
+
+
+Step = Wait | Analyse | Publish | Keep | Close
+
+
+def next_step(facts: StudyFacts) -> Step:
+    """What to do with a waiting study now."""
+    if facts.is_being_analysed:
+        return Wait()
+    step = _obstacle(facts) or _step_towards_a_result(facts)
+    starts_early = isinstance(step, Analyse) and facts.has_all_images
+    return step if facts.is_quiet or starts_early else Wait()
+
+
+def _obstacle(facts: StudyFacts) -> Close | None:
+    if facts.is_withdrawn:
+        return Close(StudyState.WITHDRAWN)
+    if facts.has_too_many_images:
+        return Close(StudyState.FAILED, TOO_MANY_IMAGES)
+    if facts.cause is Cause.MIXED_PATIENTS:
+        return Close(StudyState.MIXED_PATIENTS, facts.reason)
+    if facts.refusal and facts.cause is not Cause.OTHER_ANATOMY:
+        return Close(StudyState.INCOMPLETE, facts.refusal)
+    if not facts.has_images and facts.current is None:
+        return Close(StudyState.IGNORED, facts.reason)
+    return None
+
+
+def _step_towards_a_result(facts: StudyFacts) -> Step:
+    candidate = None if facts.is_rerun_asked else facts.candidate
+    is_rerun = facts.is_rerun_asked or (candidate is not None and candidate.is_rerun)
+    # A person who asks for a rerun wants a new result, whatever the study has.
+    current = None if is_rerun else facts.current
+
+    if not facts.has_images:
+        return Keep()
+    if current and current.fits_images and not current.is_lost and not current.follows_a_fault:
+        return Keep()
+    stands = current is not None and _stands(current)
+    if stands and current and current.inputs is Inputs.EXPIRED:
+        return Keep(f"{_STANDS}: {_PARTIAL_RESEND}")
+    if stands and facts.cause is not None:
+        return Keep(f"{_STANDS}: {facts.reason}", warns=facts.cause is not Cause.MISSING_IMAGES)
+    if facts.cause is Cause.OTHER_ANATOMY:
+        return Close(StudyState.IGNORED, facts.reason)
+    if facts.too_old and not is_rerun and current is None:
+        return Close(StudyState.IGNORED, facts.too_old)
+
+    if candidate is None:
+        return Analyse()
+    if candidate.fault:
+        return Close(StudyState.FAILED, candidate.fault)
+    if current and candidate.repeats_current and not current.is_lost:
+        return Keep()
+    if stands and not candidate.is_analysed:
+        return Keep(f"{_STANDS}: {candidate.reason}", warns=True)
+    return Publish()
+
+
+def _stands(current: CurrentResult) -> bool:
+    """Later images never turn an analysed study into one that was not analysed. A correction of its own images can."""
+    return current.is_analysed and current.is_same_patient and current.inputs is not Inputs.CORRECTED
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The state that a study rests in, and why."""
+
+    state: StudyState
+    reason: str | None = None
+
+
+def outcome_with_result(
+    status: Status, reason: str | None, is_confirmed_patient: bool, withdrawal: Withdrawal | None
+) -> Outcome:
+    """The outcome of a study whose current result has this status."""
+    if status is Status.IGNORED:
+        return Outcome(StudyState.IGNORED, reason)
+    if not is_confirmed_patient:
+        return Outcome(StudyState.PATIENT_CHANGED, PATIENT_CHANGED)
+    if withdrawal is Withdrawal.CORRECTED:
+        return Outcome(StudyState.CORRECTED, CORRECTED)
+    return Outcome(StudyState(status), reason)
+
+
+def withdrawal_after_arrival(withdrawal: Withdrawal | None, is_new: bool, is_correction: bool) -> Withdrawal | None:
+    """What is left of a withdrawal once an image has arrived."""
+    if withdrawal is Withdrawal.REJECTION_NOTE and is_new:
+        return None
+    if withdrawal is Withdrawal.PERSON and is_correction:
+        return Withdrawal.CORRECTED
+    return withdrawal
+
+
+@dataclass(frozen=True)
+class PullFacts:
+    """What is known of a study that `pull` asked for."""
+
+    state: PullState
+    archive_title: str
+    earlier_sender: str | None
+    """Who sent the images that it has."""
+    archive_names_originator: bool
+    """Its earlier images named the node as their Move Originator (PS3.7 9.1.1.1.6)."""
+
+
+def arrives_live(pull: PullFacts, sender_title: str, names_originator: bool | None) -> bool:
+    """Whether an image is surely not one that `pull` asked for. No clock is used, as images can come at any time."""
+    if names_originator is not False:
+        return False
+    if pull.archive_names_originator:
+        return True
+    if sender_title == pull.archive_title:
+        return False
+    if pull.earlier_sender is not None:
+        return sender_title != pull.earlier_sender
+    # An archive may send under another title than the one that it answers to.
+    return pull.state is PullState.BROKEN_OFF

@@ -39,11 +39,15 @@ def _check_description(text: str) -> str:
 
 
 class SeriesLabel(Table):
+    """A site's own number and description for the series of one output."""
+
     number: int | None = Field(default=None, ge=1, lt=2**31)
     description: Annotated[str, AfterValidator(_check_description)] | None = None
 
 
 class Settings(Table):
+    """All that the administrator can set. `deploy/dicomnode.toml` explains each key."""
+
     ae_title: Title = "DICOMNODE"
     bind: IPvAnyAddress = LOOPBACK
     port: int = Field(default=11112, ge=0, le=65535)
@@ -62,6 +66,7 @@ class Settings(Table):
     data_dir: FilePath = Path("dicomnode-data")
     database_url: SecretStr | None = None
     retention_days: float = Field(default=14, ge=0)
+    record_retention_days: float = Field(default=730, ge=0)
     min_free_mb: int = Field(default=1024, ge=0)
     worker_timeout_s: Seconds = Field(default=20, ge=2)
     web: Web = Field(default_factory=Web)
@@ -82,27 +87,32 @@ class Settings(Table):
             )
         if self.tls and not self.tls.certificate:
             raise ValueError("tls: it needs a certificate")
-        places = {(one.address.host, one.address.port) for one in self.all_destinations if one.address}
+        peers = [destination.address for destination in self.all_destinations if destination.address]
+        places = {(peer.host, peer.port) for peer in peers}
         if self.replay_to and (self.replay_to.host, self.replay_to.port) in places:
             raise ValueError("replay_to: it is also a destination, but results of a replay must never reach the PACS")
-        names = [one.name for one in self.all_destinations] + [str(self.replay_to)]
-        if repeated := [name for name in names if names.count(name) > 1]:
+        names = [destination.name for destination in self.all_destinations] + [str(self.replay_to)]
+        repeated = [name for name in names if names.count(name) > 1]
+        if repeated:
             raise ValueError(f"destinations: two are named '{repeated[0]}'")
         return self
 
     @property
     def all_destinations(self) -> list[Destination]:
+        """Those of `send_to`, and then the named ones."""
         return [*map(Destination.automatic, dict.fromkeys(self.send_to)), *self.destinations]
 
     def waits_for(self, title: str) -> Waits:
-        own = _REPLAY_WAITS if title == REPLAY_TITLE else {}
-        waits = Waits(**own | self.waits.model_dump(exclude_unset=True))
+        """A caller's own waits come before the node's."""
+        defaults = _REPLAY_WAITS if title == REPLAY_TITLE else {}
+        waits = Waits(**defaults | self.waits.model_dump(exclude_unset=True))
         for caller in self.callers:
             if caller.ae_title == title:
                 waits = waits.model_copy(update=caller.waits.model_dump(exclude_unset=True))
         return waits
 
     def max_study_age_days(self, title: str) -> int | None:
+        """None if this caller's studies may be of any age."""
         return next((caller.max_study_age_days for caller in self.callers if caller.ae_title == title), None)
 
     def titles_at(self, address: str) -> set[str]:
@@ -112,9 +122,12 @@ class Settings(Table):
         return {caller.ae_title for caller in self.callers if caller.address and peer in caller.address}
 
     def why_refused(self, title: str, address: str) -> str | None:
+        """None for a caller that may come in."""
         if title == REPLAY_TITLE and self.replay_to is None:
             return "no replay_to destination is configured"
-        return None if self.bind.is_loopback or title in self.titles_at(address) else "it is not among the [[callers]]"
+        if self.bind.is_loopback or title in self.titles_at(address):
+            return None
+        return "it is not among the [[callers]]"
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
@@ -125,7 +138,8 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
         raise UsageError(f"cannot read {config}: {error.strerror}") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{config} is not valid TOML in UTF-8: {error}") from error
-    given = {name: one.absolute() if isinstance(one, Path) else one for name, one in flags.items() if one is not None}
+    given = {name: value for name, value in flags.items() if value is not None}
+    given |= {name: value.absolute() for name, value in given.items() if isinstance(value, Path)}
     environment = EnvSettingsSource(Settings, env_prefix="DICOMNODE_", env_nested_delimiter="__")  # type: ignore[arg-type]
     try:
         return Settings.model_validate(
@@ -138,5 +152,6 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
 
 
 def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Two tables as one. Where both have a key, the second wins."""
     tables = {key for key in base.keys() & over.keys() if isinstance(base[key], dict) and isinstance(over[key], dict)}
     return base | over | {key: merged(base[key], over[key]) for key in tables}

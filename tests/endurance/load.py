@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from benchmarks.measuring import family, seconds, status_field, study_folders, three_series
 from dicomnode.network.round_trip import Inbox
-from dicomnode.node.storage import database, records
+from dicomnode.node.storage import database, queries
 from dicomnode.node.storage import tables as index
 from dicomnode.settings.model import load_settings
 from tests.endurance.checks import assert_one_result_set, is_idle
@@ -94,8 +94,11 @@ def _multiply(engine, studies):
 def _copy(table, row, count, number):
     links = {key: number for key in ("study_id", "result_id") if key in row}
     copied = row | links | {"id": row["id"] + count * (number - 1)}
+    if table is index.results:
+        copied["key"] = f"{number:032x}"
     if table is index.studies:
-        copied |= records.identity_columns(f"A{number}", f"P{number}", f"Name{number}^Test")
+        identity = queries.storable(f"A{number}", f"P{number}", f"Name{number}^Test")
+        copied |= vars(identity) | {"search": queries.search_text([identity])}
         copied |= {"uid": f"2.25.{number}", "kept": False, "last_arrival_at": row["last_arrival_at"] - 60 * number}
     return copied
 

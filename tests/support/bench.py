@@ -1,55 +1,75 @@
 """The node's own intake, assembly, analysis and release, on a fake clock and without a listening socket."""
 
 import json
-from types import SimpleNamespace
 
 from pydicom import dcmread
 
-from dicomnode.network.acceptor import Received
+from dicomnode.clinical import Clinical
+from dicomnode.network.acceptor import Received, Sender
+from dicomnode.network.statuses import SUCCESS
+from dicomnode.node import startup
 from dicomnode.node.admin.actions import Actions
-from dicomnode.node.admin.status import read_status
+from dicomnode.node.admin.audit import audit_table
+from dicomnode.node.admin.status import Shown, read_status
 from dicomnode.node.context import NodeContext
 from dicomnode.node.coordinator import Coordinator
 from dicomnode.node.jobs.analysis import analyse
 from dicomnode.node.jobs.delivery import deliver
-from dicomnode.node.receiving.intake import SUCCESS
-from dicomnode.node.storage import database
+from dicomnode.node.storage import database, queries
 from dicomnode.node.storage.data_folder import DataFolder
+from dicomnode.review import Review
 from dicomnode.settings.model import Settings
-from tests.support.processes import free_port
+from tests.support.ports import free_port
 from tests.support.studies import encoded
 
 # Nothing listens on these.
-PACS, REPLAY = f"PACS@127.0.0.1:{free_port()}", f"REPLAY@127.0.0.1:{free_port()}"
-
-
-class Association:
-    def __init__(self, caller="SCANNER"):
-        self.is_released = self.ended = False
-        self.requestor, self.dul = SimpleNamespace(ae_title=caller, address="127.0.0.1"), self
-
-    def is_alive(self):
-        return not self.ended
+PACS = f"PACS@127.0.0.1:{free_port()}"
+REPLAY = f"REPLAY@127.0.0.1:{free_port()}"
+DAY_S = 86400
+HELD = {"send_to": [], "destinations": [{"name": "chart", "address": PACS, "release": "held"}]}
 
 
 class Bench:
-    def __init__(self, root, processor, **settings):
-        self.now, self.folder, self.processor = 1.8e9, DataFolder(root), processor
-        self.settings = Settings(
-            **{"data_dir": root, "send_to": [PACS], "replay_to": REPLAY, "min_free_mb": 0} | settings
-        )
-        self.due, self.priorities, self.attempts, self.analyses, self.released = [], [], [], 0, []
-        with self.folder.claimed():
-            self.restart()
+    """It is the node's queue and model process too, so jobs run only when a test lets them."""
 
-    def restart(self):
-        self.engine = database.connect(self.settings)
-        database.migrate(self.engine)
+    def __init__(self, root, processor, **settings):
+        self.now = 1.8e9
+        self.folder = DataFolder(root)
+        self.processor = processor
+        self._settings = {"data_dir": root, "send_to": [PACS], "replay_to": REPLAY, "min_free_mb": 0}
+        self.due = []
+        self.priorities = []
+        self.attempts = []
+        self.released = []
+        self.analyses = 0
+        self.engine = None
+        self.restart(**settings)
+
+    def restart(self, **settings):
+        """What was reported and not yet indexed is lost, as in a kill."""
+        self.stop()
+        self._settings |= settings
+        self.settings = Settings(**self._settings)
+        with self.folder.claimed():
+            self.engine = database.connect(self.settings)
+            database.migrate(self.engine)
         self.node = NodeContext(self.settings, self.processor.pipeline, self.engine, self, lambda: self.now)
         self.coordinator = Coordinator(self.node)
-        self.coordinator.assembler.resume()
+        startup.resume(self.node, self.coordinator)
 
-    def enqueue_analysis(self, connection, result_id, priority):
+    def stop(self):
+        if self.engine:
+            self.engine.dispose()
+
+    def lose_index(self):
+        self.stop()
+        for path in self.folder.root.glob("index.sqlite*"):
+            path.unlink()
+        self.due = []
+        self.attempts = []
+        self.restart()
+
+    def enqueue_analysis(self, connection, result_id, key, priority):
         self.due.append(result_id)
         self.priorities.append(priority)
 
@@ -61,15 +81,32 @@ class Bench:
     def call(self, task, *arguments):
         return task(self.processor, *arguments)
 
-    def store(self, association, content):
-        return self.coordinator.intake.on_store(association, Received("", content))
+    def store(self, sender, dataset, pulled=False):
+        """Takes a data set, or the bytes of a file."""
+        is_file = isinstance(dataset, bytes)
+        received = Received("", dataset if is_file else encoded(dataset))
+        received = received._replace(
+            sop_instance_uid="" if is_file else dataset.SOPInstanceUID,
+            move_originator=self.settings.ae_title if pulled else "",
+        )
+        return self.coordinator.intake.store(sender, received)
 
-    def send(self, datasets, caller="SCANNER", end="release"):
-        association = Association(caller)
+    def send(self, datasets, caller="SCANNER", end="release", pulled=False):
+        sender = Sender(caller, "127.0.0.1")
         for dataset in datasets:
-            assert self.store(association, encoded(dataset)) == SUCCESS
-        association.ended, association.is_released = end != "never", end == "release"
-        return association
+            assert self.store(sender, dataset, pulled) == SUCCESS
+        if end != "never":
+            self.coordinator.intake.end(sender, released=end == "release")
+        return sender
+
+    def tick(self):
+        self.coordinator.tick()
+        assert self.coordinator.failure is None
+
+    def run_analyses(self):
+        while self.due:
+            analyse(self.node, self, self.due.pop(0))
+            self.analyses += 1
 
     def wait(self, seconds):
         """Ticks closely at both ends of the wait, which is where anything can fall due."""
@@ -77,16 +114,17 @@ class Bench:
         for elapsed in sorted({0, 0.3, 0.6, 0.9, seconds - 0.02, seconds - 0.01, seconds}):
             if 0 <= elapsed <= seconds:
                 self.now = start + elapsed
-                self.coordinator.tick()
-                while self.due:
-                    analyse(self.node, self, self.due.pop())
-                    self.analyses += 1
+                self.tick()
+                self.run_analyses()
+        return self
 
     def deliver(self):
         """Makes the attempts that are enqueued."""
-        attempts, self.attempts = self.attempts, []
+        attempts = self.attempts
+        self.attempts = []
         for attempt in attempts:
             deliver(self.node, *attempt)
+        return self
 
     def releases_after(self, seconds):
         before = len(self.released)
@@ -96,8 +134,27 @@ class Bench:
         assert len(self.released) == before + 1, self.study
         return self.findings
 
+    def release(self, reviewer="reader", rejected=(), **values):
+        """Releases the latest study's current result."""
+        clinical = Clinical(values=values, review=Review(reviewer=reviewer, rejected=rejected))
+        ordered = self.actions.release(self.current.key, clinical)
+        self.wait(1)
+        return ordered
+
+    def save(self, **values):
+        self.actions.save_values(self.current.key, Clinical(values=values))
+        self.wait(1)
+
     def report(self, position):
         return dcmread(self.folder.result(self.released[position][0]) / "sr.dcm")
+
+    def studies(self, shown=Shown.ALL, search=""):
+        """The latest first."""
+        return read_status(self.engine, 100, shown, search).as_json()["studies"]
+
+    def events(self, *kinds):
+        rows = [row | {"details": json.loads(row["details"])} for row in audit_table(self.engine).rows]
+        return [row for row in rows if row["event"] in kinds]
 
     @property
     def findings(self):
@@ -105,11 +162,20 @@ class Bench:
 
     @property
     def study(self):
-        return read_status(self.engine, 1)["studies"][0]
+        return self.studies()[0]
+
+    @property
+    def problems(self):
+        return [study["problem"] for study in self.studies(Shown.PROBLEMS)]
+
+    @property
+    def current(self):
+        with self.engine.connect() as connection:
+            return queries.current_of(queries.results_of(connection, self.study["id"]))
 
     @property
     def deliveries(self):
-        return {(one["destination"], one["state"]) for one in self.study["deliveries"]}
+        return {(delivery["destination"], delivery["state"]) for delivery in self.study["deliveries"]}
 
     @property
     def actions(self):

@@ -1,7 +1,5 @@
 """The command line and the node, as real processes on loopback."""
 
-import contextlib
-import itertools
 import json
 import os
 import signal
@@ -16,6 +14,7 @@ from dicomnode.node.admin.status import read_status
 from dicomnode.node.storage import database
 from dicomnode.settings.model import load_settings
 from dicomnode.settings.peers import Peer
+from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "dicomnode"]
@@ -30,17 +29,6 @@ def dicomnode(*arguments, expect=0, stdin="", **environment):
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == expect, done.stdout + done.stderr
     return done
-
-
-# Below the range from which the system picks, so that no connection takes a port while its server is down.
-_LANE = 2 * (os.getpid() % 5) + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 2
-_PORTS = itertools.count(20_000 + 1000 * _LANE)
-
-
-def free_port():
-    for port in _PORTS:
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
 
 
 def until(condition, timeout_s=120):
@@ -116,7 +104,7 @@ class Node(Service):
 
     def status(self, limit=1000):
         with database.existing(load_settings(self.config)) as engine:
-            return read_status(engine, limit)
+            return read_status(engine, limit).as_json()
 
     def study(self, uid):
         waiting = {"state": "waiting", "deliveries": [], "revision": None}

@@ -1,73 +1,110 @@
 """The job that makes a result. It can run again after a kill without doing anything twice."""
 
 import logging
+import shutil
 import time
 from dataclasses import replace
-from typing import Any
 
 import sqlalchemy as sa
 
-from dicomnode.clinical import Clinical
-from dicomnode.node import release
+from dicomnode.node import dispatch, release
 from dicomnode.node.context import NodeContext
-from dicomnode.node.storage import records
-from dicomnode.node.storage.result_folder import Request, UnworkableError, make_result
+from dicomnode.node.jobs.making import ResultRequest, UnworkableError, make_result
+from dicomnode.node.states import ResultState, StudyState, Trigger
+from dicomnode.node.storage import queries, result_folder
+from dicomnode.node.storage.manifest import Manifest
+from dicomnode.node.storage.queries import StudyErasedError
+from dicomnode.node.storage.records import ResultRecord, StudyRecord
+from dicomnode.node.storage.result_folder import FINDINGS, LostResultError, ResultFolder
 from dicomnode.node.storage.spooled import Spooled
-from dicomnode.node.storage.tables import ResultState, Row, StudyState, instances, results, studies
-from dicomnode.processing.model_process import AnalysisLostError, Analyst
+from dicomnode.node.storage.tables import results
+from dicomnode.processing.model_process import AnalysisLostError, ModelRunner
 from dicomnode.processing.processor import ProcessingRequest
+from dicomnode.processing.retries import with_retries
 from dicomnode.result_context import Lineage, Reference
-
-ANALYSIS_TRIES = 2
 
 log = logging.getLogger(__name__)
 
 
-def analyse(node: NodeContext, analyst: Analyst, result_id: int) -> None:
+def analyse(node: NodeContext, models: ModelRunner, result_id: int) -> None:
+    """Makes a queued result, and records what came of it."""
     with node.engine.connect() as connection:
-        result = connection.execute(sa.select(results).where(results.c.id == result_id)).one()
-        if result.state != ResultState.QUEUED:
+        result = queries.result(connection, result_id)
+        study = queries.study(connection, result.study_id) if result else None
+        if result is None or study is None or result.state is not ResultState.QUEUED:
             return
-        request = _request(node, connection, result)
+        request = _request(node, connection, study, result)
     started = time.monotonic()
-    outcome = _with_tries(analyst, request, result.study_id)
-    with node.engine.begin() as connection:
-        study = records.lock_study(connection, result.study_id)
-        still_wanted = sa.update(results).where(results.c.id == result_id, results.c.state == ResultState.QUEUED)
-        done = connection.execute(still_wanted.values(**outcome, ready_at=node.clock()).returning(*results.c)).first()
-        if done is None or done.state != ResultState.READY:
-            return
-        log.info("Study %d: result %d is ready after %.1f s", study.id, result_id, time.monotonic() - started)
-        # The node's own results wait for their study to be quiet. A person's is due at once.
-        if done.requested_by:
-            release.publish(node, connection, study, done)
-            if study.state != StudyState.WAITING:
-                release.close(node, connection, study, *release.outcome_of(study, done))
+    try:
+        manifest = _make(models, request, result)
+        findings_json = ResultFolder(request.folder, manifest, result.study_uid).read(FINDINGS).decode()
+        made = replace(result, state=ResultState.READY, manifest=manifest, findings_json=findings_json)
+        log.info("Study %d: result %d is ready after %.1f s", study.id, result.id, time.monotonic() - started)
+    except (AnalysisLostError, UnworkableError, LostResultError) as error:
+        made = replace(result, state=ResultState.FAILED, fault=str(error))
+        log.error("Study %d: result %d failed: %s", study.id, result.id, error)
+    try:
+        with node.engine.begin() as connection:
+            _record(node, connection, made)
+    except StudyErasedError:
+        if result_folder.finished_before(request.folder, result.key):
+            shutil.rmtree(request.folder)
 
 
-def _request(node: NodeContext, connection: sa.Connection, result: Row) -> Request:
-    study = connection.execute(sa.select(studies).where(studies.c.id == result.study_id)).one()
-    rows = connection.execute(sa.select(instances).where(instances.c.study_id == study.id).order_by(instances.c.id))
-    wanted = set(result.instance_ids)
-    objects = [Spooled.of(row, node.folder.spool) for row in rows if row.id in wanted]
-    earlier = connection.execute(sa.select(results.c.manifest).where(results.c.id == result.replaces_id)).scalar()
-    files = (one for listed in (earlier["files"] if earlier else {}).values() for one in listed if one["series_uid"])
-    replaces = tuple(Reference(one["sop_class_uid"], one["series_uid"], one["sop_instance_uid"]) for one in files)
-    outputs = node.routes.outputs_for(study.caller, study.replay)
-    order = ProcessingRequest(outputs, Clinical.model_validate(result.clinical), Lineage(result.revision, replaces))
-    return Request(
-        objects, order, node.folder.result(result.id), result.amends_id and node.folder.result(result.amends_id)
+def _make(models: ModelRunner, request: ResultRequest, result: ResultRecord) -> Manifest:
+    def attempt(refuse_with: str | None) -> Manifest:
+        # An amendment runs no model, so it has no report of a failed analysis to fall back on.
+        processing = replace(request.processing, refuse_with=None if request.amends else refuse_with)
+        return models.call(make_result, replace(request, processing=processing))
+
+    return with_retries(attempt, f"Study {result.study_id}")
+
+
+def _record(node: NodeContext, connection: sa.Connection, made: ResultRecord) -> None:
+    study = queries.lock_study(connection, made.study_id)
+    still_wanted = sa.update(results).where(results.c.key == made.key, results.c.state == ResultState.QUEUED)
+    outcome = {"state": made.state, "manifest": made.manifest, "findings_json": made.findings_json, "fault": made.fault}
+    if not connection.execute(still_wanted.values(**outcome, ready_at=node.clock())).rowcount:
+        return
+    # An analysis waits until its study is quiet. What a reader has asked for is due at once.
+    if not made.purpose.amends:
+        return
+    if made.state is ResultState.FAILED:
+        dispatch.schedule(node, connection, queries.of_study(study.id))
+        return
+    release.publish(node, connection, study, made)
+    if study.state is not StudyState.WAITING:
+        release.close(node, connection, study, Trigger.AMENDMENT, release.outcome_of(study, made), made)
+
+
+def _request(node: NodeContext, connection: sa.Connection, study: StudyRecord, result: ResultRecord) -> ResultRequest:
+    history = queries.results_of(connection, study.id)
+    by_id = {earlier.id: earlier for earlier in history}
+    owed = dispatch.owed_to_absent_destinations(node, connection, queries.current_of(history))
+    outputs = node.routes.outputs_for(study.caller, study.replay, also={delivery.output for delivery in owed})
+    replaces = _references(by_id[result.replaces_id].made) if result.replaces_id else ()
+    return ResultRequest(
+        key=result.key,
+        folder=node.folder.result(result.id),
+        images=_images(node, connection, result),
+        processing=ProcessingRequest(outputs, result.clinical, Lineage(result.revision, replaces)),
+        amends=node.result_folder(by_id[result.amends_id]) if result.amends_id else None,
     )
 
 
-def _with_tries(analyst: Analyst, request: Request, study_id: int) -> dict[str, Any]:
-    """The last round only writes the report that the study was not analysed."""
-    lost = None
-    for tries in range(ANALYSIS_TRIES + 1):
-        order = replace(request.order, refuse_with=lost if tries == ANALYSIS_TRIES else None)
-        try:
-            return {"state": ResultState.READY, "manifest": analyst.call(make_result, replace(request, order=order))}
-        except (AnalysisLostError, UnworkableError) as error:
-            lost = str(error)
-            log.error("Study %d: %s", study_id, lost)
-    return {"state": ResultState.FAILED, "fault": lost}
+def _images(node: NodeContext, connection: sa.Connection, result: ResultRecord) -> list[Spooled]:
+    """The latest copy of each of the result's images, as a resend may have repaired a damaged one."""
+    listed = queries.instances_of(connection, result.study_id)
+    latest_copies = {instance.digest: instance for instance in listed if not instance.excluded}
+    wanted = set(result.instance_ids)
+    copies = [latest_copies.get(instance.digest, instance) for instance in listed if instance.id in wanted]
+    return [Spooled(node.spool_entry(copy), copy.header, copy.read_by) for copy in copies]
+
+
+def _references(manifest: Manifest) -> tuple[Reference, ...]:
+    return tuple(
+        Reference(file.sop_class_uid, file.series_uid, file.sop_instance_uid)
+        for files in manifest.files.values()
+        for file in files
+        if file.sop_class_uid and file.series_uid and file.sop_instance_uid
+    )

@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def beat(engine: sa.Engine, worker_id: str) -> None:
+    """Shows that a worker is alive. The first beat enlists it."""
     with engine.begin() as connection:
         counted = sa.update(workers).where(workers.c.id == worker_id).values(beat=workers.c.beat + 1)
         if not connection.execute(counted).rowcount:
@@ -19,23 +20,31 @@ def beat(engine: sa.Engine, worker_id: str) -> None:
 
 
 def leave(engine: sa.Engine, worker_id: str) -> None:
+    """Takes a worker off the list."""
     with engine.begin() as connection:
         connection.execute(sa.delete(workers).where(workers.c.id == worker_id))
 
 
-class Watch:
+class WorkerWatch:
+    """The node's view of its workers."""
+
     def __init__(self, engine: sa.Engine, runner: Runner, timeout_s: float) -> None:
-        self._engine, self._runner, self._timeout_s = engine, runner, timeout_s
+        self._engine = engine
+        self._runner = runner
+        self._timeout_s = timeout_s
         self._first_seen: dict[tuple[str, int], float] = {}
 
     def look(self) -> None:
+        """Takes back the jobs of each worker that is silent, or is not on the list."""
         # In this order, as a worker enlists before it takes a job.
         busy = self._runner.busy_runners()
         with self._engine.connect() as connection:
-            beats, now = [(row.id, row.beat) for row in connection.execute(sa.select(workers))], time.monotonic()
-        self._first_seen = {one: self._first_seen.get(one, now) for one in beats}
+            beats = [(row.id, row.beat) for row in connection.execute(sa.select(workers))]
+        now = time.monotonic()
+        self._first_seen = {beat: self._first_seen.get(beat, now) for beat in beats}
         silent = {name for (name, _), since in self._first_seen.items() if now - since > self._timeout_s}
-        for name in silent | (busy - {name for name, _ in beats}):
+        unlisted = busy - {name for name, _ in beats}
+        for name in silent | unlisted:
             log.warning("The worker %s is gone, so any study of its goes to the others", name)
             leave(self._engine, name)
             self._runner.take_back(name)

@@ -10,11 +10,13 @@ from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 
 from dicomnode.errors import NodeError, where_it_failed
 from dicomnode.node.context import Priority
+from dicomnode.node.storage.database import cause_in_words
 
 # Not the release number: DBOS would strand the pending jobs of another version.
 _APPLICATION_VERSION = "1"
 _NAME = "dicomnode"
-_ANALYSES, _DELIVERIES = "analyses", "deliveries"
+_ANALYSES = "analyses"
+_DELIVERIES = "deliveries"
 _POLL_S = 0.05
 _RETRY_S = 5
 _KEEP_FINISHED = timedelta(minutes=10)
@@ -26,15 +28,16 @@ log = logging.getLogger(__name__)
 
 
 class Queue:
-    """Any process may enqueue."""
+    """Puts jobs into the queues. Any process may do so."""
 
     def __init__(self, engine: sa.Engine) -> None:
         self._client = DBOSClient(
             system_database_engine=engine, serializer=_SERIALIZER, application_name=_NAME, lazy=True
         )
 
-    def enqueue_analysis(self, connection: sa.Connection, result_id: int, priority: Priority) -> None:
-        self._client.enqueue_in_transaction(connection, _options("analyse", _ANALYSES, result_id, priority), result_id)
+    def enqueue_analysis(self, connection: sa.Connection, result_id: int, key: str, priority: Priority) -> None:
+        """The job is named by the result's key, as DBOS would skip one with the name of a finished job."""
+        self._client.enqueue_in_transaction(connection, _options("analyse", _ANALYSES, key, priority), result_id)
 
     def enqueue_delivery(
         self,
@@ -45,6 +48,7 @@ class Queue:
         delay_s: float,
         priority: Priority,
     ) -> None:
+        """Each destination has a partition of its own, so one that hangs delays no other."""
         options = _options("deliver", _DELIVERIES, token, priority)
         options["queue_partition_key"] = destination
         if delay_s:
@@ -52,7 +56,7 @@ class Queue:
         self._client.enqueue_in_transaction(connection, options, result_id, destination, token)
 
 
-def _options(workflow: str, queue: str, identity: object, priority: Priority) -> EnqueueOptions:
+def _options(workflow: str, queue: str, identity: str, priority: Priority) -> EnqueueOptions:
     return {
         "workflow_name": workflow,
         "queue_name": queue,
@@ -70,10 +74,13 @@ class Runner:
         self._stopping = threading.Event()
         self._running: set[str | None] = set()
         self._suspects: set[str] = set()
+        self._failures: dict[str | None, str] = {}
 
     def start(
         self, url: sa.URL, analysis: Callable[[int], None], delivery: Callable[[int, str, str], None] | None
     ) -> None:
+        """Without `delivery`, it takes analyses only."""
+
         @DBOS.step(name="analyse_step")
         def analyse_step(result_id: int) -> None:
             self._persist(lambda: analysis(result_id))
@@ -108,15 +115,22 @@ class Runner:
         DBOS.register_queue(_ANALYSES, worker_concurrency=1, polling_interval_sec=_POLL_S)
         DBOS.register_queue(_DELIVERIES, partition_concurrency=1, polling_interval_sec=_POLL_S)
 
+    def failures(self) -> list[str]:
+        """Why each job that is waiting for its next try has failed."""
+        return sorted(set(self._failures.copy().values()))
+
     def stop(self) -> None:
+        """Jobs that are running stay pending, for the next start."""
         self._stopping.set()
         DBOS.destroy(destroy_registry=True)
 
     def busy_runners(self) -> set[str]:
+        """The other runners that have taken a job."""
         pending = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
         return {job.executor_id for job in pending if job.executor_id} - {self.id}
 
     def take_back(self, runner_id: str) -> None:
+        """Has the jobs of a dead runner done again."""
         DBOS.recover_workflows([runner_id])
 
     def revive_stuck(self) -> None:
@@ -130,6 +144,7 @@ class Runner:
         self._suspects = idle.keys() - self._suspects
 
     def prune(self) -> None:
+        """Deletes finished jobs, which DBOS would keep for ever."""
         before = (datetime.now(UTC) - _KEEP_FINISHED).isoformat()
         done = DBOS.list_workflows(
             status="SUCCESS", completed_before=before, limit=500, load_input=False, load_output=False
@@ -139,16 +154,25 @@ class Runner:
 
     def _persist(self, job: Callable[[], None]) -> None:
         """A full disk or a missing model is no reason to give a job up. At shutdown it is left pending."""
-        self._running.add(name := DBOS.workflow_id)
+        name = DBOS.workflow_id
+        self._running.add(name)
         try:
             while True:
                 try:
                     return job()
                 except Exception as error:  # noqa: BLE001 - DBOS would store the text, and never run the job again
-                    if not self._stopping.is_set():
-                        why = error if isinstance(error, NodeError | OSError) else where_it_failed(error)
-                        log.error("A job failed, and will be tried again: %s", why)
+                    cause = _cause_of(error)
+                    if not self._stopping.is_set() and cause != self._failures.get(name):
+                        log.error("A job failed, and will be tried again: %s", cause)
+                    self._failures[name] = cause
                 if self._stopping.wait(_RETRY_S):
                     raise SystemExit
         finally:
             self._running.discard(name)
+            self._failures.pop(name, None)
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, sa.exc.DBAPIError | OSError):
+        return cause_in_words(error)
+    return str(error) if isinstance(error, NodeError) else where_it_failed(error)

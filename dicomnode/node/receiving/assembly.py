@@ -1,36 +1,47 @@
 """Gathers arrivals into studies by Study Instance UID, across associations, and keeps the index of the spool."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
+from dicomnode.imaging.digest import pixel_part
 from dicomnode.imaging.instance import Instance
-from dicomnode.imaging.parsing import DAMAGE
-from dicomnode.node import release
+from dicomnode.network.acceptor import Sender
+from dicomnode.node import lifecycle
 from dicomnode.node.context import NodeContext
-from dicomnode.node.receiving.arrivals import Arrival, AssociationEnded, Event, Sender, read_arrival
-from dicomnode.node.receiving.open_study import Image, OpenStudy
-from dicomnode.node.receiving.waits import ArrivalPattern
-from dicomnode.node.storage import records, spool
-from dicomnode.node.storage.records import AuditEvent
-from dicomnode.node.storage.spooled import Spooled, header_columns, readable
-from dicomnode.node.storage.tables import (
-    Row,
-    StudyState,
-    Withdrawal,
-    audit,
-    instances,
-    rejections,
-    spool_files,
-    studies,
-)
+from dicomnode.node.receiving.arrivals import Arrival, AssociationEnded, Event, ObjectKind, Refused, recovered_events
+from dicomnode.node.receiving.assessment import Image, identity_of
+from dicomnode.node.receiving.open_study import OpenStudy
+from dicomnode.node.receiving.rejection_notes import apply_note
+from dicomnode.node.receiving.reopening import reopen
+from dicomnode.node.states import StudyState, Trigger
+from dicomnode.node.storage import audit_log, queries
+from dicomnode.node.storage.audit_log import AuditEvent
+from dicomnode.node.storage.records import StudyRecord
+from dicomnode.node.storage.spooled import header_columns
+from dicomnode.node.storage.tables import audit, instances, outlines, refusals, spool_files, studies
 from dicomnode.settings.peers import REPLAY_TITLE
 
+StudyKey = tuple[str, bool]
+"""A Study Instance UID, and whether the study is a replay."""
+
+_NO_USABLE_IMAGE = "it holds no image of a kind that the pipeline reads"
+_UNREADABLE = "it is not a readable DICOM object"
+
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class _News:
+    """What has happened to one open study since its row was last written."""
+
+    study: OpenStudy
+    arrivals: list[Arrival] = field(default_factory=list)
+    first_new: Arrival | None = None
+    is_correction: bool = False
+    had_refusal: bool = False
 
 
 @dataclass
@@ -39,28 +50,44 @@ class _Batch:
 
     connection: sa.Connection
     next_id: int
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    replaced: list[int] = field(default_factory=list)
-    touched: dict[int, OpenStudy] = field(default_factory=dict)
-    with_news: dict[int, Arrival] = field(default_factory=dict)
-    last_arrivals: dict[int, float] = field(default_factory=dict)
+    instance_rows: list[dict[str, object]] = field(default_factory=list)
+    replaced_ids: list[int] = field(default_factory=list)
+    spool_ends: dict[str, int] = field(default_factory=dict)
+    news: dict[int, _News] = field(default_factory=dict)
+
+    def news_of(self, study: OpenStudy) -> _News:
+        return self.news.setdefault(study.id, _News(study))
+
+
+@dataclass
+class _Receipt:
+    """The audit row for what one association has brought of one study."""
+
+    audit_id: int
+    objects: int = 0
 
 
 class Assembler:
+    """Writes arrivals to the index, and holds the open studies. One thread uses it."""
+
     def __init__(self, node: NodeContext) -> None:
         self._node = node
-        self.open: dict[tuple[str, bool], OpenStudy] = {}
-        # For each open association and each of its studies: the audit row, and the objects so far.
-        self._receipts: dict[Sender, dict[int, list[int]]] = {}
+        self.open: dict[StudyKey, OpenStudy] = {}
+        self._receipts: dict[Sender, dict[int, _Receipt]] = {}
 
     def resume(self) -> None:
         """Reopens the waiting studies, and indexes what was acknowledged but not yet indexed. Waits start afresh."""
         self.reload()
         with self._node.engine.connect() as connection:
             indexed = {row.name: row.indexed_bytes for row in connection.execute(sa.select(spool_files))}
-        for path in sorted(self._node.folder.spool.glob("*.tar")):
+        # Two associations of one second differ only in the time of their last write.
+        for path in sorted(
+            self._node.folder.spool.glob("*.tar"), key=lambda path: (path.name[:15], path.stat().st_mtime)
+        ):
             if path.stat().st_size > indexed.get(path.name, 0):
-                self.absorb(list(_recovered_events(path, indexed.get(path.name, 0))))
+                self.absorb(list(recovered_events(path, indexed.get(path.name, 0))))
+                with self._node.engine.begin() as connection:
+                    _mark_indexed(connection, path.name, path.stat().st_size)
             if path.stat().st_size == 0:
                 path.unlink()
         for study in self.open.values():
@@ -68,158 +95,227 @@ class Assembler:
 
     def reload(self) -> None:
         """Takes the open studies from the database again, as after a write that failed."""
-        self.open, self._receipts = {}, {}
+        self.open = {}
+        self._receipts = {}
+        self.open_waiting()
+
+    def open_waiting(self) -> None:
+        """Opens the studies that another process has set waiting, as for a rerun."""
         with self._node.engine.connect() as connection:
-            for row in connection.execute(sa.select(studies).where(studies.c.state == StudyState.WAITING)).all():
-                self._reopen(connection, row)
+            waiting = sa.select(studies.c.uid, studies.c.replay).where(studies.c.state == StudyState.WAITING)
+            keys = [(row.uid, row.replay) for row in connection.execute(waiting)]
+        for key in keys:
+            if key not in self.open:
+                with self._node.engine.begin() as connection:
+                    if record := queries.lock_study_by_uid(connection, *key):
+                        self.open[key] = reopen(self._node, connection, record)
 
     def absorb(self, events: Iterable[Event]) -> None:
+        """Writes all events in one transaction. If that fails, `reload` must come before the next try."""
+        ended = []
         with self._node.engine.begin() as connection:
-            batch = _Batch(connection, (connection.execute(sa.select(sa.func.max(instances.c.id))).scalar() or 0) + 1)
-            ended = []
+            highest_id = connection.execute(sa.select(sa.func.max(instances.c.id))).scalar() or 0
+            batch = _Batch(connection, highest_id + 1)
             for event in events:
                 if isinstance(event, AssociationEnded):
                     ended.append(event.sender)
-                    for study in self.open.values():
-                        if event.sender in study.pattern.open_associations:
-                            study.pattern.association_ended(event.sender, event.released)
-                            batch.touched[study.id] = study
-                elif event.entry is None:
-                    self._count(connection, event, (self.open.get(_key(event)) or self._row(connection, event)).id)
-                elif event.rejects is not None:
-                    self._reject(batch, event)
+                    self._end_association(batch, event)
+                elif isinstance(event, Refused):
+                    self._note_refusal(batch, event)
                 else:
-                    self._add(batch, event)
+                    self._take(batch, event)
             self._flush(batch)
-            counts = [
-                {"row": row, "facts": _receipt(sender, count)}
-                for sender, own in self._receipts.items()
-                for row, count in own.values()
-            ]
-            if counts:
-                connection.execute(sa.update(audit).where(audit.c.id == sa.bindparam("row")), counts)
+            self._write_receipts(connection)
         for sender in ended:
             self._receipts.pop(sender, None)
 
-    def _add(self, batch: _Batch, arrival: Arrival) -> None:
+    def _take(self, batch: _Batch, arrival: Arrival) -> None:
+        key = _key(arrival.header.study_uid, arrival.sender)
+        if arrival.kind is ObjectKind.DROPPED:
+            study_id = (self.open.get(key) or self._lock_or_add(batch, key, arrival)).id
+            self._count(batch, arrival, study_id)
+        elif arrival.kind is ObjectKind.OUTLINES:
+            self._keep_outlines(batch, self._lock_or_add(batch, key, arrival), arrival)
+        elif arrival.kind is ObjectKind.REJECTION_NOTE:
+            study = self._open(batch, key, arrival)
+            self._list(batch, arrival, study.id, is_usable=False)
+            self._flush(batch)
+            queries.update(batch.connection, studies, study.id, kept=True)
+            apply_note(self._node, batch.connection, study, arrival)
+        else:
+            self._add_image(batch, self._open(batch, key, arrival), arrival)
+
+    def _add_image(self, batch: _Batch, study: OpenStudy, arrival: Arrival) -> None:
         assert arrival.entry is not None
-        study = self.open.get(_key(arrival)) or self._reopen(batch.connection, self._row(batch.connection, arrival))
+        news = batch.news_of(study)
+        news.arrivals.append(arrival)
         if not study.images:
             study.pattern.last_at = arrival.at
-        is_new = arrival.readable and study.is_new(arrival.header.sop_instance_uid, arrival.digest)
-        study.pattern.image_arrived(arrival.sender, arrival.at, is_new)
+        is_usable = arrival.readable and not study.is_rejected(arrival.header)
+        is_new = False
+        if is_usable:
+            replaced = study.add(Image(batch.next_id, Instance(arrival.header, arrival.entry.open), arrival.digest))
+            is_new = replaced is None or replaced.digest != arrival.digest
+            if replaced:
+                batch.replaced_ids.append(replaced.row_id)
+            if replaced and is_new and pixel_part(replaced.digest) == pixel_part(arrival.digest):
+                news.is_correction = True
         if is_new:
             # A repeat from elsewhere, such as a fusion system handing the T2 back, must not change the routing.
             study.caller = arrival.sender.title
-            batch.with_news.setdefault(study.id, arrival)
-            if replaced := study.add(
-                Image(batch.next_id, Instance(arrival.header, arrival.entry.open), arrival.digest)
-            ):
-                batch.replaced.append(replaced.row_id)
-        batch.touched[study.id], batch.last_arrivals[study.id] = study, arrival.at
-        self._list(batch, arrival, study.id, is_new)
+            news.first_new = news.first_new or arrival
+            self._note_identity(batch, news, arrival)
+        study.pattern.image_arrived(arrival.sender, arrival.at, is_new)
+        self._list(batch, arrival, study.id, is_usable)
+        if not arrival.readable:
+            self._note_refusal(batch, Refused(arrival.sender, arrival.at, arrival.header.study_uid, "", _UNREADABLE))
 
-    def _list(self, batch: _Batch, arrival: Arrival, study_id: int, usable: bool) -> None:
-        assert arrival.entry is not None
-        place = {
-            "spool_file": arrival.entry.path.name,
-            "spool_offset": arrival.entry.offset,
-            "size": arrival.entry.size,
+    def _note_identity(self, batch: _Batch, news: _News, arrival: Arrival) -> None:
+        study = news.study
+        identity = identity_of(arrival.header)
+        if identity not in study.identities:
+            study.identities.add(identity)
+            queries.add_identity(batch.connection, study.id, identity)
+            news.is_correction |= study.confirmed_patient_id is not None
+        if study.confirmed_patient_id is None:
+            study.confirmed_patient_id = identity.patient_id
+            first = {"confirmed_patient_id": identity.patient_id, **vars(identity)}
+            queries.update(batch.connection, studies, study.id, **first)
+
+    def _keep_outlines(self, batch: _Batch, record: StudyRecord, arrival: Arrival) -> None:
+        """They neither reopen the study nor are sent anywhere. A reader may take them for a draft."""
+        connection = batch.connection
+        header = arrival.header
+        row = {
+            "id": batch.next_id,
+            "study_id": record.id,
+            "sop_instance_uid": header.sop_instance_uid,
+            "patient_id": identity_of(header).patient_id,
+            "description": header.series_description.replace("\0", ""),
+            "caller": arrival.sender.title,
+            "received_at": arrival.at,
         }
-        header = header_columns(arrival.header) if usable else {"header": "", "read_by": ""}
-        batch.rows.append(
-            {"id": batch.next_id, "study_id": study_id, "digest": arrival.digest, "excluded": not usable}
+        self._list(batch, arrival, record.id, is_usable=False)
+        self._flush(batch)
+        own = (outlines.c.study_id == record.id, outlines.c.sop_instance_uid == header.sop_instance_uid)
+        connection.execute(sa.delete(outlines).where(*own))
+        connection.execute(sa.insert(outlines), row)
+        queries.add_identity(connection, record.id, identity_of(header))
+        queries.update(connection, studies, record.id, kept=True, closed_at=self._node.clock())
+
+    def _note_refusal(self, batch: _Batch, refused: Refused) -> None:
+        """An object whose study could not be read may be of any study that its association has brought."""
+        if refused.study_uid:
+            suspects = [self._open(batch, _key(refused.study_uid, refused.sender), refused)]
+        else:
+            suspects = [study for study in self.open.values() if refused.sender in study.pattern.open_associations]
+        self._flush(batch)
+        for study in suspects:
+            if refused.sop_instance_uid in study.images or refused.sop_instance_uid in study.rejected:
+                continue
+            connection = batch.connection
+            own = (refusals.c.study_id == study.id, refusals.c.sop_instance_uid == refused.sop_instance_uid)
+            connection.execute(sa.delete(refusals).where(*own))
+            row = {"study_id": study.id, "sop_instance_uid": refused.sop_instance_uid, "reason": refused.reason}
+            connection.execute(sa.insert(refusals), row)
+            if not study.had_refusal:
+                actor = refused.sender.title
+                audit_log.record(connection, refused.at, study.id, AuditEvent.NOT_RECEIVED, actor, why=refused.reason)
+            study.had_refusal = True
+            study.pattern.irregular = True
+            study.pattern.last_at = max(study.pattern.last_at, refused.at)
+            batch.news_of(study).had_refusal = True
+
+    def _end_association(self, batch: _Batch, ended: AssociationEnded) -> None:
+        for study in self.open.values():
+            if ended.sender in study.pattern.open_associations:
+                study.pattern.association_ended(ended.sender, ended.released)
+                batch.news_of(study)
+
+    def _open(self, batch: _Batch, key: StudyKey, event: Arrival | Refused) -> OpenStudy:
+        if key not in self.open:
+            self.open[key] = reopen(self._node, batch.connection, self._lock_or_add(batch, key, event))
+        return self.open[key]
+
+    def _lock_or_add(self, batch: _Batch, key: StudyKey, event: Arrival | Refused) -> StudyRecord:
+        """A new study counts as ignored until it has an image that the pipeline can use."""
+        uid, replay = key
+        if record := queries.lock_study_by_uid(batch.connection, uid, replay):
+            return record
+        identity = identity_of(event.header) if isinstance(event, Arrival) else queries.storable("", "", "")
+        record = queries.add_study(
+            batch.connection,
+            uid=uid,
+            replay=replay,
+            caller=event.sender.title,
+            state=StudyState.IGNORED,
+            reason=_NO_USABLE_IMAGE,
+            last_arrival_at=event.at,
+            closed_at=event.at,
+            **vars(identity),
+        )
+        if isinstance(event, Arrival):
+            queries.add_identity(batch.connection, record.id, identity)
+        log.info("Study %d: receiving from %a", record.id, event.sender.title)
+        return record
+
+    def _list(self, batch: _Batch, arrival: Arrival, study_id: int, is_usable: bool) -> None:
+        entry = arrival.entry
+        assert entry is not None
+        header = header_columns(arrival.header) if is_usable else {"header": "", "read_by": ""}
+        place = {"spool_file": entry.path.name, "spool_offset": entry.offset, "size": entry.size}
+        batch.instance_rows.append(
+            {"id": batch.next_id, "study_id": study_id, "digest": arrival.digest, "excluded": not is_usable}
             | place
             | header
         )
+        batch.spool_ends[entry.path.name] = entry.end
         batch.next_id += 1
-        self._count(batch.connection, arrival, study_id)
+        self._count(batch, arrival, study_id)
 
-    def _count(self, connection: sa.Connection, arrival: Arrival, study_id: int) -> None:
-        own = self._receipts.setdefault(arrival.sender, {})
-        if study_id not in own:
-            own[study_id] = [
-                records.record(connection, arrival.at, study_id, AuditEvent.RECEIVED, arrival.sender.title),
-                0,
-            ]
-        own[study_id][1] += 1
+    def _count(self, batch: _Batch, arrival: Arrival, study_id: int) -> None:
+        receipts = self._receipts.setdefault(arrival.sender, {})
+        if study_id not in receipts:
+            identity = identity_of(arrival.header)
+            event = AuditEvent.RECEIVED
+            row = audit_log.record_under(batch.connection, arrival.at, study_id, identity, event, arrival.sender.title)
+            receipts[study_id] = _Receipt(row)
+        receipts[study_id].objects += 1
 
-    def _reject(self, batch: _Batch, note: Arrival) -> None:
-        self._flush(batch)
-        connection = batch.connection
-        row = records.lock_study(connection, self._row(connection, note).id)
-        study = self.open.get(_key(note)) or self._reopen(connection, row)
-        del self.open[_key(note)]
-        fresh = set(note.rejects or ()) - study.rejected
-        batch.replaced += [study.images.pop(uid).row_id for uid in fresh & study.images.keys()]
-        self._list(batch, note, row.id, usable=False)
-        self._flush(batch)
-        records.update(connection, studies, row.id, kept=True, image_count=len(study.images))
-        if fresh:
-            records.update(connection, studies, row.id, fingerprint="")
-            connection.execute(sa.insert(rejections), [{"study_id": row.id, "sop_instance_uid": uid} for uid in fresh])
-            release.withdraw(self._node, connection, row, Withdrawal.REJECTION_NOTE, note.sender.title)
-        elif row.state == StudyState.WAITING:
-            self.open[_key(note)] = study
+    def _write_receipts(self, connection: sa.Connection) -> None:
+        """The study is named too, as the number of an erased study's row can be given out again."""
+        rows = [
+            {
+                "row": receipt.audit_id,
+                "study": study_id,
+                "facts": {"address": sender.address, "objects": receipt.objects},
+            }
+            for sender, receipts in self._receipts.items()
+            for study_id, receipt in receipts.items()
+        ]
+        if rows:
+            own = (audit.c.id == sa.bindparam("row"), audit.c.study_id == sa.bindparam("study"))
+            connection.execute(sa.update(audit).where(*own), rows)
 
     def _flush(self, batch: _Batch) -> None:
         connection = batch.connection
-        for study in batch.touched.values():
-            row = records.lock_study(connection, study.id)
-            records.update(connection, studies, study.id, **_changes(row, study, batch))
-        if batch.rows:
-            connection.execute(sa.insert(instances), batch.rows)
-        if batch.replaced:
-            log.warning("%d images came again with other content, or were rejected", len(batch.replaced))
-            exclude(connection, batch.replaced)
-        for name, end in {
-            row["spool_file"]: spool.end_of(row["spool_offset"], row["size"]) for row in batch.rows
-        }.items():
-            connection.execute(sa.delete(spool_files).where(spool_files.c.name == name))
-            connection.execute(sa.insert(spool_files), {"name": name, "indexed_bytes": end})
-        for written in (batch.rows, batch.replaced, batch.touched, batch.with_news, batch.last_arrivals):
+        for news in batch.news.values():
+            _write_news(self._node, connection, news)
+        if batch.instance_rows:
+            connection.execute(sa.insert(instances), batch.instance_rows)
+        queries.exclude_instances(connection, batch.replaced_ids)
+        for name, end in batch.spool_ends.items():
+            _mark_indexed(connection, name, end)
+        for written in (batch.news, batch.instance_rows, batch.replaced_ids, batch.spool_ends):
             written.clear()
 
-    def _row(self, connection: sa.Connection, arrival: Arrival) -> Row:
-        """A new study counts as ignored until it has an image that the pipeline can use."""
-        uid, replay = _key(arrival)
-        if row := connection.execute(
-            sa.select(studies).where(studies.c.uid == uid, studies.c.replay == replay)
-        ).first():
-            return row
-        reason = None if arrival.entry else "it holds no image of a kind that the pipeline reads"
-        values = {"uid": uid, "replay": replay, "caller": arrival.sender.title, "last_arrival_at": arrival.at}
-        outcome = {"state": StudyState.IGNORED, "reason": reason, "closed_at": arrival.at}
-        row = connection.execute(sa.insert(studies).returning(*studies.c), values | outcome | _identity(arrival)).one()
-        log.info("Study %d: receiving from %a", row.id, arrival.sender.title)
-        return row
 
-    def _reopen(self, connection: sa.Connection, row: Row) -> OpenStudy:
-        rejected = connection.execute(sa.select(rejections.c.sop_instance_uid).where(rejections.c.study_id == row.id))
-        pattern = ArrivalPattern(row.last_arrival_at, row.paused, row.irregular)
-        study = OpenStudy(row.id, row.caller, pattern, set(rejected.scalars()))
-        usable = (
-            sa.select(instances).where(instances.c.study_id == row.id, ~instances.c.excluded).order_by(instances.c.id)
-        )
-        listed = [Spooled.of(one, self._node.folder.spool) for one in connection.execute(usable)]
-        present = {path for path in {one.entry.path for one in listed} if path.exists()}
-        for one, instance in readable(one for one in listed if one.entry.path in present):
-            study.add(Image(one.id, instance, one.digest))
-        self.open[row.uid, row.replay] = study
-        return study
-
-
-def exclude(connection: sa.Connection, row_ids: Iterable[int]) -> None:
-    statement = sa.update(instances).where(instances.c.id == sa.bindparam("row")).values(excluded=True, header="")
-    connection.execute(statement, [{"row": row_id} for row_id in row_ids])
-
-
-def _changes(row: Row, study: OpenStudy, batch: _Batch) -> dict[str, Any]:
-    news = batch.with_news.get(study.id)
-    withdrawn = None if news and row.withdrawn_by == Withdrawal.REJECTION_NOTE else row.withdrawn_by
-    changes = {
-        "state": StudyState.WITHDRAWN if withdrawn else StudyState.WAITING,
-        "withdrawn_by": withdrawn,
+def _write_news(node: NodeContext, connection: sa.Connection, news: _News) -> None:
+    study = news.study
+    record = queries.lock_study(connection, study.id)
+    withdrawal = lifecycle.withdrawal_after_arrival(record.withdrawn_by, bool(news.first_new), news.is_correction)
+    changes: dict[str, object] = {
+        "withdrawn_by": withdrawal,
         "caller": study.caller,
         "kept": True,
         "image_count": len(study.images),
@@ -227,35 +323,48 @@ def _changes(row: Row, study: OpenStudy, batch: _Batch) -> dict[str, Any]:
         "paused": study.pattern.paused,
         # An association that is open when the node stops has, in effect, been aborted.
         "irregular": study.pattern.unsettled,
+        **_pull_changes(record, news.arrivals),
     }
-    if news and row.confirmed_patient_id is None:
-        changes |= _identity(news) | {"confirmed_patient_id": news.header.patient.id}
-    if row.pulled_until is not None and batch.last_arrivals.get(study.id, 0) > row.pulled_until:
-        changes |= {"pulled_until": None, "silent": False}
-    return changes
+    if news.first_new:
+        changes["fingerprint"] = ""
+    if record.is_withdrawn and withdrawal is record.withdrawn_by:
+        queries.update(connection, studies, study.id, **changes)
+    else:
+        if record.state is not StudyState.WAITING:
+            changes["reason"] = None
+        queries.move_study(connection, record, Trigger.ARRIVAL, StudyState.WAITING, **changes)
+    if record.is_withdrawn and withdrawal is not record.withdrawn_by:
+        audit_log.record(connection, node.clock(), study.id, AuditEvent.REINSTATED, study.caller, by="new images")
+    _forget_refusals_of(connection, study, news.arrivals)
 
 
-def _identity(arrival: Arrival) -> dict[str, str]:
-    header = arrival.header
-    return records.identity_columns(header.accession_number, header.patient.id, header.patient.name)
+def _forget_refusals_of(connection: sa.Connection, study: OpenStudy, arrivals: list[Arrival]) -> None:
+    own = refusals.c.study_id == study.id
+    refused = set(connection.execute(sa.select(refusals.c.sop_instance_uid).where(own)).scalars())
+    repaired = refused & {arrival.header.sop_instance_uid for arrival in arrivals if arrival.readable}
+    if repaired:
+        connection.execute(sa.delete(refusals).where(own, refusals.c.sop_instance_uid.in_(repaired)))
 
 
-def _receipt(sender: Sender, count: int) -> dict[str, Any]:
-    return {"address": sender.address, "objects": count}
+def _pull_changes(record: StudyRecord, arrivals: list[Arrival]) -> dict[str, object]:
+    """A pulled study counts as a live one from its first live image on."""
+    if record.pull is None:
+        return {}
+    earlier_sender = record.caller if record.image_count else None
+    names_originator = record.archive_names_originator
+    for arrival in arrivals:
+        pull = lifecycle.PullFacts(record.pull, record.archive_title, earlier_sender, names_originator)
+        if lifecycle.arrives_live(pull, arrival.sender.title, arrival.pulled):
+            return {"pull": None, "silent": False}
+        earlier_sender = arrival.sender.title
+        names_originator |= bool(arrival.pulled)
+    return {"archive_names_originator": names_originator}
 
 
-def _key(arrival: Arrival) -> tuple[str, bool]:
-    return arrival.header.study_uid, arrival.sender.title == REPLAY_TITLE
+def _mark_indexed(connection: sa.Connection, name: str, size: int) -> None:
+    connection.execute(sa.delete(spool_files).where(spool_files.c.name == name))
+    connection.execute(sa.insert(spool_files), {"name": name, "indexed_bytes": size})
 
 
-def _recovered_events(path: Path, start: int) -> Iterator[Event]:
-    sender = None
-    for member in spool.recover(path, start):
-        sender = sender or Sender(member.caller, member.address)
-        try:
-            if arrival := read_arrival(sender, member.received_at, member.entry.open().read()):
-                yield arrival.spooled_as(member.entry)
-        except DAMAGE:
-            continue
-    if sender:
-        yield AssociationEnded(sender, released=False)
+def _key(study_uid: str, sender: Sender) -> StudyKey:
+    return study_uid, sender.title == REPLAY_TITLE

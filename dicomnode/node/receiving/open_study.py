@@ -1,96 +1,131 @@
 """A study that is still arriving or waiting, held in memory."""
 
-import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
-from dicomnode.choice import Choice, Rating
-from dicomnode.imaging.header import pixel_part
-from dicomnode.imaging.instance import Instance
-from dicomnode.imaging.study import Study
+from dicomnode.choice import Cause, Chooser
+from dicomnode.imaging.digest import pixel_part
+from dicomnode.imaging.header import Header
+from dicomnode.node.receiving.assessment import Assessment, Image, assess, identity_of
 from dicomnode.node.receiving.waits import ArrivalPattern
+from dicomnode.node.storage.manifest import short_digest
+from dicomnode.node.storage.records import Identity
 
 
-class Image(NamedTuple):
-    row_id: int
-    instance: Instance
-    digest: str
+def identity_digest(header: Header) -> str:
+    """What a rejection records, to tell a corrected image from the rejected one."""
+    return short_digest("\0".join([*vars(identity_of(header)).values(), header.patient.birth_date]))
 
 
 @dataclass(frozen=True)
-class Assessment:
-    rating: Rating
-    reason: str | None
-    fingerprint: str
-    """Changes exactly when a result would."""
-    since: float
-    mixed_patients: bool = False
-    patient_id: str | None = None
-    study_date: str = ""
-    series: list[dict[str, Any]] = field(default_factory=list)
+class Correction:
+    """The images that a resend under one identity has superseded."""
 
-    @property
-    def analysable(self) -> bool:
-        return self.rating in (Rating.COMPLETE, Rating.USABLE) and not self.mixed_patients
+    superseded: list[Image]
+    patient_id: str
+    """Of the images that remain."""
+    removes_strays: bool = False
+    """They were a misfiled minority, and the others have all come again."""
 
 
 @dataclass
 class OpenStudy:
+    """The images of a study, and what the pipeline last made of them."""
+
     id: int
     caller: str
     pattern: ArrivalPattern
-    rejected: set[str] = field(default_factory=set)
+    confirmed_patient_id: str | None = None
+    settled_through: int = 0
+    """Images with a higher number have come since the study's last outcome."""
+    rejected: dict[str, str | None] = field(default_factory=dict)
+    """The `identity_digest` of each image that a rejection note named, by its UID. None where it is not known."""
+    identities: set[Identity] = field(default_factory=set)
+    """All that its images have carried."""
+    identities_at_opening: frozenset[Identity] = frozenset()
     images: dict[str, Image] = field(default_factory=dict)
     """By SOP Instance UID, in order of arrival."""
+    repeated: set[str] = field(default_factory=set)
+    """The images that have come again unchanged since the study was opened."""
+    had_refusal: bool = False
+    """The node has refused an object since the study was opened."""
     assessment: Assessment | None = None
-    assessed_at: float = float("-inf")
-    enqueued: str | None = None
-    """The fingerprint that is known to have a result, or a job for one."""
+    assessed_at: float | None = None
+    unchanged_since: float = 0
+    """When the fingerprint last changed."""
+    ordered_fingerprint: str | None = None
+    """It is known to have a result, or a job for one."""
     changed: bool = True
     """Since the last assessment."""
 
-    def is_new(self, sop_instance_uid: str, digest: str) -> bool:
-        known = self.images.get(sop_instance_uid)
-        return sop_instance_uid not in self.rejected and (known is None or known.digest != digest)
+    def is_rejected(self, header: Header) -> bool:
+        """An image that comes again under another identity is a correction of the rejected one."""
+        if header.sop_instance_uid not in self.rejected:
+            return False
+        return self.rejected[header.sop_instance_uid] in (None, identity_digest(header))
 
     def add(self, image: Image) -> Image | None:
-        """Returns the image that it replaces."""
-        uid = image.instance.header.sop_instance_uid
-        replaced = self.images.pop(uid, None)
-        self.images[uid], self.changed = image, True
+        """Returns the image that it replaces. A repeat replaces the earlier copy too, which may be damaged."""
+        replaced = self.images.pop(image.uid, None)
+        self.images[image.uid] = image
+        is_repeat = replaced is not None and replaced.digest == image.digest
+        if is_repeat:
+            self.repeated.add(image.uid)
+        is_mixed = self.assessment is not None and self.assessment.cause is Cause.MIXED_PATIENTS
+        if is_mixed or not is_repeat:
+            self.changed = True
         return replaced
 
-    def assess(self, choose: Callable[[Study], Choice], now: float) -> list[Image]:
-        """Returns the images that a corrected resend has superseded, which it no longer holds."""
-        self.changed, self.assessed_at = False, now
-        if not self.images:
-            self.assessment = Assessment(Rating.NOT_MINE, "none of its images is left", "", now)
-            return []
-        study = self._study()
-        superseded = self._superseded() if study.patient_count > 1 else []
-        for image in superseded:
-            del self.images[image.instance.header.sop_instance_uid]
-        study = self._study() if superseded else study
-        choice = choose(study)
-        header = choice.identity(study).header
-        inputs = [self.images[instance.header.sop_instance_uid].digest for instance in choice.instances]
-        shaping = (choice.rating, choice.reason, choice.notes, inputs, None if inputs else header.patient.key)
-        fingerprint = hashlib.sha256(repr(shaping).encode()).hexdigest()
-        since = self.assessment.since if self.assessment and self.assessment.fingerprint == fingerprint else now
-        about = (study.patient_count > 1, header.patient.id, header.study_date, choice.table(study))
-        self.assessment = Assessment(choice.rating, choice.reason, fingerprint, since, *about)
-        return superseded
+    @property
+    def has_come_again_in_full(self) -> bool:
+        """Whether every image has come since the last outcome."""
+        return bool(self.images) and all(image.row_id > self.settled_through for image in self.images.values())
 
-    def _study(self) -> Study:
-        return Study.of(image.instance for image in self.images.values())
+    def assess(self, pipeline: Chooser, now: float) -> Correction | None:
+        """Chooses images. If a resend has corrected a study of several patients, it drops the superseded ones first."""
+        assessment = assess(pipeline, self.images.values())
+        correction = self._correction(pipeline) if assessment.cause is Cause.MIXED_PATIENTS else None
+        if correction:
+            for image in correction.superseded:
+                del self.images[image.uid]
+            assessment = assess(pipeline, self.images.values())
+        if self.assessment is None or self.assessment.fingerprint != assessment.fingerprint:
+            self.unchanged_since = now
+        self.assessment = assessment
+        self.assessed_at = now
+        self.changed = False
+        return correction
 
-    def _superseded(self) -> list[Image]:
-        """Images under an earlier identity, if every one of them has come again, with new UIDs, under the latest."""
-        *latest, latest_birth_date = next(reversed(self.images.values())).instance.header.patient.key
-        groups: dict[bool, list[Image]] = {True: [], False: []}
-        for image in self.images.values():
-            *named, birth_date = image.instance.header.patient.key
-            groups[named == latest and birth_date in (latest_birth_date, "")].append(image)
-        new, old = ({pixel_part(image.digest) for image in groups[key]} for key in (True, False))
-        return groups[False] if old <= new else []
+    def _correction(self, pipeline: Chooser) -> Correction | None:
+        latest, earlier = self._split_by_latest_identity()
+        if not earlier:
+            return None
+        identity = identity_of(latest[-1].instance.header)
+        patient_id = identity.patient_id
+        if _pixels(earlier) <= _pixels(latest):
+            return Correction(earlier, patient_id)
+
+        # Otherwise the study must have come again under one identity alone, after an outcome with the wrong one.
+        came_since_outcome = all(image.row_id > self.settled_through for image in latest)
+        others_stayed_away = all(image.row_id <= self.settled_through for image in earlier)
+        if not (came_since_outcome and others_stayed_away):
+            return None
+        is_majority = len(latest) > len(earlier)
+        if is_majority and all(image.uid in self.repeated for image in latest):
+            return Correction(earlier, patient_id, removes_strays=True)
+        # Other pixels under a name that the study has never carried are another man's, and no correction.
+        if patient_id != self.confirmed_patient_id or identity not in self.identities_at_opening:
+            return None
+        is_whole_study = is_majority or assess(pipeline, latest).has_all_images
+        return Correction(earlier, patient_id) if is_whole_study else None
+
+    def _split_by_latest_identity(self) -> tuple[list[Image], list[Image]]:
+        newest = next(reversed(self.images.values())).instance.header.patient
+        spellings = {image.instance.header.patient for image in self.images.values()}
+        alike = {patient for patient in spellings if patient.may_be(newest)}
+        latest = [image for image in self.images.values() if image.instance.header.patient in alike]
+        earlier = [image for image in self.images.values() if image.instance.header.patient not in alike]
+        return latest, earlier
+
+
+def _pixels(images: list[Image]) -> set[str]:
+    return {pixel_part(image.digest) for image in images}

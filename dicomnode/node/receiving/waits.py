@@ -11,29 +11,40 @@ PAUSE_S = 60
 
 @dataclass
 class ArrivalPattern:
+    """How a study's images have come since its last outcome."""
+
     last_at: float
     paused: bool = False
+    """A new image came after a long pause, as from a scanner in mid-exam."""
     irregular: bool = False
     """An association was aborted, or carried a single image."""
     open_associations: Counter[object] = field(default_factory=Counter)
+    """How many images each has brought."""
 
     def image_arrived(self, association: object, at: float, is_new: bool) -> None:
-        self.paused |= is_new and at - self.last_at > PAUSE_S
+        """Any image restarts the wait, also a repeat."""
+        if is_new and at - self.last_at > PAUSE_S:
+            self.paused = True
         self.last_at = max(self.last_at, at)
         self.open_associations[association] += 1
 
     def association_ended(self, association: object, released: bool) -> None:
-        self.irregular |= self.open_associations.pop(association) == 1 or not released
+        """For an association that brought images of this study."""
+        image_count = self.open_associations.pop(association)
+        if image_count == 1 or not released:
+            self.irregular = True
 
     @property
     def unsettled(self) -> bool:
+        """Whether more images may well be on their way."""
         return self.irregular or bool(self.open_associations)
 
     def wait_s(self, rating: Rating, waits: Waits) -> float:
-        """The first row that fits applies."""
-        rows = (
-            (rating is Rating.INSUFFICIENT, waits.insufficient_s),
-            (self.paused, waits.paused_s),
-            (rating is Rating.USABLE or self.unsettled, waits.irregular_s),
-        )
-        return next((wait_s for fits, wait_s in rows if fits), waits.complete_s)
+        """How long the study must be quiet."""
+        if rating is Rating.INSUFFICIENT:
+            return waits.insufficient_s
+        if self.paused:
+            return waits.paused_s
+        if rating is Rating.USABLE or self.unsettled:
+            return waits.irregular_s
+        return waits.complete_s

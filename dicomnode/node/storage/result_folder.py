@@ -1,124 +1,136 @@
-"""A result on disk. Its folder appears whole or not at all, and never changes."""
+"""A result on disk. Its folder appears whole or not at all, never changes, and says whose result it is."""
 
-import hashlib
-import json
 import secrets
 import shutil
-from dataclasses import asdict, dataclass, replace
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ValidationError
 
 from dicomnode.errors import NodeError
-from dicomnode.imaging.study import Study
-from dicomnode.node.routing import WEBHOOK_OUTPUT
 from dicomnode.node.storage.durable import sync_folder, write_files
-from dicomnode.node.storage.spooled import Spooled, readable
-from dicomnode.pipeline import Pipeline
-from dicomnode.processing.processor import ProcessingRequest
-from dicomnode.processing.report_text import report_text
+from dicomnode.node.storage.manifest import Manifest
+from dicomnode.pipeline import F, Pipeline
 
-if TYPE_CHECKING:
-    from dicomnode.processing.processor import Processor, Result
-
-MANIFEST, ANALYSIS, REPORT = "manifest.json", "analysis.bin", "report.json"
+MANIFEST = "manifest.json"
+ANALYSIS = "analysis.bin"
+FINDINGS = "findings.json"
+REPORT = "report.json"
 UNFINISHED_PREFIX = "unfinished-"
+UNCLAIMED_PREFIX = "unclaimed-"
 
-Manifest = dict[str, Any]
+
+class LostResultError(NodeError):
+    """A result's files are gone, damaged, or those of another result."""
 
 
-class UnworkableError(NodeError):
-    """Trying again would change nothing."""
+class _ReportHead(BaseModel):
+    study_uid: str
+    text: str
+
+
+def checksum(content: bytes) -> int:
+    """What a manifest records of each file."""
+    return zlib.crc32(content)
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """Whatever manifest a folder holds. None if it is missing or damaged."""
+    try:
+        return Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValidationError):
+        return None
 
 
 @dataclass(frozen=True)
-class Request:
-    objects: list[Spooled]
-    order: ProcessingRequest
-    folder: Path
-    amends: Path | None = None
+class ResultFolder:
+    """The files of one result. Each read checks that the bytes are this result's."""
+
+    path: Path
+    manifest: Manifest
+    """As the index has it."""
+    study_uid: str
+
+    def read(self, name: str) -> bytes:
+        """Raises LostResultError for a file that is not as it was written."""
+        content = self._read_unchecked(name)
+        if self.manifest.checksums:
+            is_own = checksum(content) == self.manifest.checksums[name]
+        else:
+            is_own = self._is_own_by_study
+        if not is_own:
+            raise LostResultError(f"its file {name} is damaged, or is another result's; send the study again")
+        return content
+
+    def analysis(self, pipeline: Pipeline[F]) -> F:
+        """The findings as the models left them."""
+        return pipeline.restore(self.read(ANALYSIS))
+
+    def report_text(self) -> str:
+        """The text that a reader copies."""
+        return _ReportHead.model_validate_json(self.read(REPORT)).text
+
+    def is_intact(self) -> bool:
+        """Reads every file."""
+        listed = [file.name for files in self.manifest.files.values() for file in files]
+        try:
+            for name in (ANALYSIS, FINDINGS, *listed):
+                self.read(name)
+        except (LostResultError, OSError):
+            return False
+        return True
+
+    def is_of_another_study(self) -> bool:
+        """Release 0.1.0 could take over another study's folder after its index was rebuilt."""
+        return self._report_study_uid() not in (None, self.study_uid)
+
+    @cached_property
+    def _is_own_by_study(self) -> bool:
+        """Release 0.1.0 wrote no checksums, so the UIDs have to tell."""
+        on_disk = read_manifest(self.path)
+        is_same = on_disk is not None and on_disk.result_key is None and on_disk.files == self.manifest.files
+        return is_same and self._report_study_uid() == self.study_uid
+
+    def _report_study_uid(self) -> str | None:
+        try:
+            return _ReportHead.model_validate_json(self._read_unchecked(REPORT)).study_uid
+        except (LostResultError, ValidationError):
+            return None
+
+    def _read_unchecked(self, name: str) -> bytes:
+        try:
+            return (self.path / name).read_bytes()
+        except FileNotFoundError as error:
+            raise LostResultError(f"its file {name} is no longer in the data folder; send the study again") from error
 
 
-def read_manifest(folder: Path) -> Manifest:
-    return dict(json.loads((folder / MANIFEST).read_bytes()))
+def finished_before(folder: Path, result_key: str) -> Manifest | None:
+    """The manifest of this result, if a run that was cut off had already written it."""
+    manifest = read_manifest(folder)
+    return manifest if manifest and manifest.result_key == result_key else None
 
 
-def read_analysis(pipeline: Pipeline[Any], folder: Path) -> Any:
-    return pipeline.restore((folder / ANALYSIS).read_bytes())
-
-
-def make_result(processor: "Processor", request: Request) -> Manifest:
-    """Runs in the child. If the folder exists, a run that was cut off had got that far."""
-    if request.folder.exists():
-        return read_manifest(request.folder)
-    if missing := next((one.entry.path for one in request.objects if not one.entry.path.exists()), None):
-        if not missing.parent.is_dir():
-            raise NodeError(f"{missing.parent} is missing; is the data folder mounted?")
-        raise UnworkableError(f"the spool file {missing.name} is missing; send the study again")
-    instances = [instance for _, instance in readable(request.objects)]
-    if not instances:
-        raise UnworkableError("none of its images is left")
-    study, order = Study.of(instances), request.order
-    if request.amends:
-        order = replace(order, analysis=read_analysis(processor.pipeline, request.amends))
-        if _inputs_digest(processor.pipeline.choose(study)) != read_manifest(request.amends)["inputs"]:
-            raise UnworkableError("the settings now choose other series than were analysed; rerun the study")
-    result = processor.process(study, order)
-    manifest = _manifest(study, result, order, processor.pipeline.describe(result.findings)[0])
-    contents = {one.file_name: one.content for one in result.objects} | {
-        "findings.json": result.findings.as_json().encode(),
-        ANALYSIS: processor.pipeline.save(result.analysis),
-        REPORT: json.dumps(_report(processor, study, result, order, manifest), indent=2).encode(),
-        MANIFEST: json.dumps(manifest).encode(),
-    }
-    _write_whole(request.folder, contents)
-    return read_manifest(request.folder)
-
-
-def _inputs_digest(choice: Any) -> str:
-    return hashlib.sha256(repr([one.header.sop_instance_uid for one in choice.instances]).encode()).hexdigest()
-
-
-def _manifest(study: Study, result: "Result", order: ProcessingRequest, impression: str) -> Manifest:
-    header = result.choice.identity(study).header
-    files: dict[str, list[dict[str, Any]]] = {WEBHOOK_OUTPUT: [{"name": REPORT, "series_uid": None}]}
-    for one in result.objects:
-        files.setdefault(one.output, []).append({"name": one.file_name} | asdict(one.reference))
-    return {
-        "status": result.findings.status,
-        "reason": result.findings.reason,
-        "impression": impression,
-        "mixed_patients": study.patient_count > 1,
-        "set_aside": order.refuse_with is not None,
-        "accession_number": header.accession_number,
-        "patient_id": header.patient.id,
-        "patient_name": header.patient.name,
-        "inputs": _inputs_digest(result.choice),
-        "files": files,
-    }
-
-
-def _report(
-    processor: "Processor", study: Study, result: "Result", order: ProcessingRequest, manifest: Manifest
-) -> dict[str, Any]:
-    """What the page shows for copying, and what a webhook gets."""
-    return {
-        "format_version": 1,
-        "study_uid": study.uid,
-        **{key: manifest[key] for key in ("accession_number", "patient_id", "patient_name", "status")},
-        "revision": order.lineage.revision,
-        "text": report_text(processor.pipeline, result.findings, processor.settings.report_template),
-        "findings": result.findings.model_dump(mode="json"),
-    }
-
-
-def _write_whole(folder: Path, contents: dict[str, bytes]) -> None:
+def write_whole(folder: Path, manifest: Manifest, contents: Mapping[str, bytes]) -> Manifest:
+    """Returns the manifest that the folder then holds."""
+    assert manifest.result_key is not None
     unfinished = folder.with_name(f"{UNFINISHED_PREFIX}{secrets.token_hex(8)}")
     try:
-        write_files(unfinished, contents)
-        unfinished.rename(folder)
-    except OSError:
-        shutil.rmtree(unfinished, ignore_errors=True)
+        # The manifest is first, so that `erase` knows whose files a kill has left.
+        write_files(unfinished, {MANIFEST: manifest.model_dump_json().encode(), **contents})
         # A worker that was taken for dead may have finished the same result first.
-        if not folder.exists():
-            raise
+        if earlier := finished_before(folder, manifest.result_key):
+            return earlier
+        if folder.exists():
+            # It is from before the index was rebuilt or restored. Retention deletes it.
+            folder.rename(folder.with_name(f"{UNCLAIMED_PREFIX}{secrets.token_hex(8)}"))
+        unfinished.rename(folder)
+    finally:
+        shutil.rmtree(unfinished, ignore_errors=True)
     sync_folder(folder.parent)
+    return manifest
+
+
+read_analysis = None  # Until the page has moved.

@@ -1,44 +1,46 @@
-"""The objects of the spool as the index lists them."""
+"""Images in the spool, with the headers that the index keeps to spare reading them again."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from dicomnode import __version__
-from dicomnode.imaging.header import Header
+from dicomnode.imaging.header import HEADER_FORMAT, Header
 from dicomnode.imaging.instance import Instance
-from dicomnode.imaging.parsing import DAMAGE
-from dicomnode.node.storage.spool import SpoolEntry
-from dicomnode.node.storage.tables import Row
+from dicomnode.imaging.parsing import DamagedObjectError
+from dicomnode.node.storage.spool import SpoolDamagedError, SpoolEntry
 
 _HEADER = TypeAdapter(Header)
 
 
 @dataclass(frozen=True)
 class Spooled:
-    id: int
-    entry: SpoolEntry
-    digest: str
-    header_json: str
-    """Empty where another release wrote it."""
+    """An image as the index lists it."""
 
-    @classmethod
-    def of(cls, row: Row, spool: Path) -> "Spooled":
-        entry = SpoolEntry(spool / row.spool_file, row.spool_offset, row.size)
-        return cls(row.id, entry, row.digest, row.header if row.read_by == __version__ else "")
+    entry: SpoolEntry
+    header_json: str
+    header_format: str
+
+    @property
+    def is_current(self) -> bool:
+        """Whether its header was read the way this release reads it."""
+        return bool(self.header_json) and self.header_format == HEADER_FORMAT
+
+    def stored_instance(self) -> Instance:
+        """Reads nothing from the spool."""
+        return Instance(_HEADER.validate_json(self.header_json), self.entry.open)
+
+    def instance(self) -> Instance:
+        """An older header serves only where the bytes are gone. Without one, that raises SpoolDamagedError."""
+        if self.is_current:
+            return self.stored_instance()
+        try:
+            return Instance.from_opener(self.entry.open)
+        except (SpoolDamagedError, DamagedObjectError) as error:
+            if not self.header_json:
+                raise SpoolDamagedError(str(error)) from error
+            return self.stored_instance()
 
 
 def header_columns(header: Header) -> dict[str, str]:
-    return {"header": _HEADER.dump_json(header).decode(), "read_by": __version__}
-
-
-def readable(objects: Iterable[Spooled]) -> Iterator[tuple[Spooled, Instance]]:
-    """One that is lost from the disk shows as a gap in its series, and a resend repairs it."""
-    for one in objects:
-        try:
-            header = _HEADER.validate_json(one.header_json) if one.header_json else None
-            yield one, Instance(header, one.entry.open) if header else Instance.from_opener(one.entry.open)
-        except DAMAGE:
-            continue
+    """The values of `instances.header` and `instances.read_by`."""
+    return {"header": _HEADER.dump_json(header).decode(), "read_by": HEADER_FORMAT}

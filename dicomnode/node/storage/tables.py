@@ -1,52 +1,14 @@
-"""The tables of studies, results and deliveries, and the audit record."""
+"""The tables of the index. `records` has a typed record for each, and says what the columns mean."""
 
-from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sa
 
-Row = sa.Row[*tuple[Any, ...]]
-
-
-class StudyState(StrEnum):
-    REQUESTED = "requested"
-    """By `pull`, with no image yet."""
-    WAITING = "waiting"
-    ANALYSED = "analysed"
-    NOT_ANALYSED = "not_analysed"
-    IGNORED = "ignored"
-    MIXED_PATIENTS = "mixed_patients"
-    PATIENT_CHANGED = "patient_changed"
-    WITHDRAWN = "withdrawn"
-    FAILED = "failed"
-
-
-class Withdrawal(StrEnum):
-    PERSON = "person"
-    """It stands until someone retries the study."""
-    REJECTION_NOTE = "rejection_note"
-    """New images lift it too."""
-
-
-class ResultState(StrEnum):
-    QUEUED = "queued"
-    READY = "ready"
-    PUBLISHED = "published"
-    """The latest of these is the study's current result."""
-    WITHDRAWN = "withdrawn"
-    DISCARDED = "discarded"
-    FAILED = "failed"
-
-
-class DeliveryState(StrEnum):
-    HELD = "held"
-    PENDING = "pending"
-    DELIVERED = "delivered"
-    REFUSED = "refused"
-    CANCELLED = "cancelled"
-
-
-OUTSTANDING = (DeliveryState.HELD, DeliveryState.PENDING)
+from dicomnode.choice import SeriesRow
+from dicomnode.clinical import Clinical
+from dicomnode.node.states import DeliveryState, PullState, Purpose, ResultState, StudyState, Withdrawal
+from dicomnode.node.storage.column_types import EnumText, TypedJson
+from dicomnode.node.storage.manifest import ImageMark, Manifest
 
 metadata = sa.MetaData()
 _BIG_ID = sa.BigInteger().with_variant(sa.Integer, "sqlite")
@@ -64,48 +26,59 @@ def _count(name: str) -> sa.Column[int]:
     return sa.Column(name, sa.Integer, nullable=False, default=0)
 
 
+def _study_id(**options: Any) -> sa.Column[int]:
+    return sa.Column("study_id", sa.ForeignKey("studies.id"), nullable=False, **options)
+
+
 studies = sa.Table(
     "studies",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     _text("uid"),
-    # A replay is a study of its own even under a real study's UID, so its results cannot reach the PACS.
     _flag("replay"),
     _text("accession_number", index=True),
-    _text("patient_id"),
+    _text("patient_id", index=True),
     _text("patient_name"),
-    # The three above in one letter case.
+    _text("study_date"),
     _text("search"),
-    # The first that arrived, or the one that the administrator confirmed. Results under another are not sent.
     sa.Column("confirmed_patient_id", sa.Text),
     _text("caller"),
-    _text("state", index=True),
+    sa.Column("state", EnumText(StudyState), nullable=False, index=True),
     sa.Column("reason", sa.Text),
-    sa.Column("withdrawn_by", sa.Text),
+    _flag("warns"),
+    sa.Column("withdrawn_by", EnumText(Withdrawal)),
+    sa.Column("rerun_by", sa.Text),
     _text("fingerprint"),
     _count("image_count"),
     sa.Column("last_arrival_at", sa.Double, nullable=False, index=True),
     sa.Column("closed_at", sa.Double),
-    # From its last image to its outcome.
     sa.Column("settled_s", sa.Double),
+    sa.Column("settled_through", sa.BigInteger, nullable=False, default=0),
     _flag("paused"),
     _flag("irregular"),
-    # Whether its images and results are still on disk.
     _flag("kept"),
-    # Images that arrive until then come from `pull`.
-    sa.Column("pulled_until", sa.Double),
-    _flag("pull_unfinished"),
-    # Its results are routed only if a person asks.
+    sa.Column("pull", EnumText(PullState)),
+    _text("archive_title"),
+    _flag("archive_names_originator"),
     _flag("silent"),
     sa.UniqueConstraint("uid", "replay", name="uq_studies_uid"),
     sa.Index("ix_studies_kept", "kept", "closed_at"),
 )
+# Every identity that a study's images have carried.
+identities = sa.Table(
+    "identities",
+    metadata,
+    _study_id(primary_key=True),
+    _text("accession_number", primary_key=True, index=True),
+    _text("patient_id", primary_key=True, index=True),
+    _text("patient_name", primary_key=True),
+)
+# Why each series of a study was chosen or not.
 choices = sa.Table(
     "choices",
     metadata,
-    sa.Column("study_id", sa.ForeignKey("studies.id"), primary_key=True),
-    # The rows of `inspect`.
-    sa.Column("series", sa.JSON, nullable=False),
+    _study_id(primary_key=True),
+    sa.Column("series", TypedJson(list[SeriesRow]), nullable=False),
 )
 spool_files = sa.Table(
     "spool_files",
@@ -117,41 +90,64 @@ instances = sa.Table(
     "instances",
     metadata,
     sa.Column("id", _BIG_ID, primary_key=True, autoincrement=False),
-    sa.Column("study_id", sa.ForeignKey("studies.id"), nullable=False, index=True),
+    _study_id(index=True),
     _text("spool_file", index=True),
     sa.Column("spool_offset", sa.BigInteger, nullable=False),
     sa.Column("size", sa.BigInteger, nullable=False),
     _text("digest"),
-    # A repeat, or replaced, superseded or rejected. It is listed so that retention finds it.
     _flag("excluded"),
-    # As JSON, to spare reading it again. Only the release that wrote it trusts it.
     _text("header"),
     _text("read_by"),
 )
+outlines = sa.Table(
+    "outlines",
+    metadata,
+    sa.Column("id", _BIG_ID, sa.ForeignKey("instances.id"), primary_key=True, autoincrement=False),
+    _study_id(index=True),
+    _text("sop_instance_uid"),
+    _text("patient_id"),
+    _text("description"),
+    _text("caller"),
+    sa.Column("received_at", sa.Double, nullable=False),
+)
+# The images that rejection notes have named. One that comes again under another identity is a correction.
 rejections = sa.Table(
     "rejections",
     metadata,
-    sa.Column("study_id", sa.ForeignKey("studies.id"), primary_key=True),
+    _study_id(primary_key=True),
     sa.Column("sop_instance_uid", sa.Text, primary_key=True),
+    sa.Column("identity_digest", sa.Text),
+)
+# The objects that the node itself did not take, until they come again.
+refusals = sa.Table(
+    "refusals",
+    metadata,
+    _study_id(primary_key=True),
+    sa.Column("sop_instance_uid", sa.Text, primary_key=True),
+    _text("reason"),
 )
 results = sa.Table(
     "results",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("study_id", sa.ForeignKey("studies.id"), nullable=False, index=True),
-    _text("state", index=True),
+    _text("key", index=True),
+    _text("analysis_key"),
+    _study_id(index=True),
+    _text("study_uid"),
+    sa.Column("state", EnumText(ResultState), nullable=False, index=True),
+    sa.Column("purpose", EnumText(Purpose), nullable=False),
     _text("fingerprint"),
     sa.Column("instance_ids", sa.JSON, nullable=False),
+    sa.Column("inputs", TypedJson(list[ImageMark])),
     _count("revision"),
     sa.Column("replaces_id", sa.ForeignKey("results.id")),
-    # The result whose analysis it takes over, with other clinical values or decisions.
     sa.Column("amends_id", sa.ForeignKey("results.id")),
-    sa.Column("clinical", sa.JSON, nullable=False),
+    sa.Column("clinical", TypedJson(Clinical), nullable=False),
     sa.Column("requested_by", sa.Text),
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("ready_at", sa.Double),
-    # As in its folder. It outlives the folder.
-    sa.Column("manifest", sa.JSON),
+    sa.Column("manifest", TypedJson(Manifest)),
+    sa.Column("findings_json", sa.Text),
     sa.Column("fault", sa.Text),
     _flag("routed"),
 )
@@ -162,15 +158,28 @@ deliveries = sa.Table(
     sa.Column("result_id", sa.ForeignKey("results.id"), nullable=False, index=True),
     _text("destination"),
     _text("output"),
-    _text("state"),
-    # How many of the output's objects have arrived.
+    sa.Column("state", EnumText(DeliveryState), nullable=False),
     _count("sent"),
+    _count("arrived"),
+    _count("offered"),
     _count("attempts"),
     _text("detail"),
-    # Of the one job that may send it. Any other does nothing.
     _text("token"),
     sa.Column("changed_at", sa.Double, nullable=False),
     sa.Index("ix_deliveries_state", "state", "destination"),
+)
+# A reader's unreleased report. `node.reading.drafts` reads and writes it.
+drafts = sa.Table(
+    "drafts",
+    metadata,
+    _study_id(primary_key=True),
+    _text("analysis_key"),
+    _count("version"),
+    sa.Column("content", sa.JSON, nullable=False),
+    _text("saved_by"),
+    sa.Column("saved_at", sa.Double, nullable=False),
+    _text("origin"),
+    _text("imported"),
 )
 audit = sa.Table(
     "audit",
@@ -178,8 +187,15 @@ audit = sa.Table(
     sa.Column("id", _BIG_ID, primary_key=True),
     sa.Column("at", sa.Double, nullable=False),
     sa.Column("study_id", sa.ForeignKey("studies.id"), index=True),
+    _text("accession_number"),
+    _text("patient_id"),
     _text("event"),
     _text("actor"),
     sa.Column("facts", sa.JSON, nullable=False),
 )
 workers = sa.Table("workers", metadata, sa.Column("id", sa.Text, primary_key=True), _count("beat"))
+# Single values about the index as a whole, by the names in `index_facts`.
+index_facts = sa.Table("index_facts", metadata, sa.Column("name", sa.Text, primary_key=True), _text("value"))
+
+# Until the page has moved.
+Row = sa.Row[*tuple[Any, ...]]

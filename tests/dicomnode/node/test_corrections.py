@@ -5,13 +5,16 @@ import tarfile
 
 import pytest
 
-from dicomnode.clinical import Clinical, Review
+from dicomnode.clinical import Clinical
 from dicomnode.errors import NodeError
+from dicomnode.network.acceptor import Sender
 from dicomnode.network.round_trip import Inbox
-from dicomnode.node.admin.audit import write_audit
-from dicomnode.node.receiving.intake import OUT_OF_RESOURCES
-from tests.support.bench import PACS, Association, Bench
-from tests.support.processes import free_port
+from dicomnode.network.statuses import OUT_OF_RESOURCES
+from dicomnode.node.admin.audit import audit_table
+from dicomnode.review import Review
+from dicomnode.system.tables import TableWriter
+from tests.support.bench import DAY_S, HELD, PACS, Bench
+from tests.support.ports import free_port
 from tests.support.studies import (
     T2,
     as_new_study,
@@ -23,9 +26,6 @@ from tests.support.studies import (
     series,
     with_pixels,
 )
-
-DAY_S = 86400
-HELD = {"send_to": [], "destinations": [{"name": "chart", "address": PACS, "release": "held"}]}
 
 
 @pytest.fixture
@@ -65,8 +65,7 @@ def test_other_pixels_under_another_name_are_no_correction(bench):
 
 @pytest.mark.parametrize("resend", [changed, with_new_uids])
 def test_a_changed_patient_id_is_held_until_it_is_confirmed_and_inherits_no_psa(bench, pacs, resend):
-    analysed(bench).actions.amend(bench.study["result_id"], Clinical(psa_ng_ml=9), releasing=False)
-    bench.wait(1)
+    analysed(bench).save(psa_ng_ml=9)
     analysed(bench, resend(phantom(), PatientID="NEW"))
     bench.restart()
     bench.wait(100 * DAY_S)
@@ -74,7 +73,7 @@ def test_a_changed_patient_id_is_held_until_it_is_confirmed_and_inherits_no_psa(
     assert (bench.study["state"], bench.findings["psa_ng_ml"], pacs.received) == ("patient_changed", None, [])
     with pytest.raises(NodeError, match="Patient ID changed"):
         bench.actions.resend()
-    bench.actions.confirm_patient()
+    bench.actions.confirm()
     bench.deliver()
     assert ({one.PatientID for one in pacs.received}, bench.study["state"]) == ({"NEW"}, "analysed")
 
@@ -86,7 +85,7 @@ def test_withdrawal_lists_what_was_sent_and_stands_until_a_retry(tmp_path, proce
     bench.attempts = [one for one in bench.attempts if one[1] == PACS]
     bench.deliver()
     sent = bench.actions.withdraw()
-    assert {(one["destination"], one["series_uid"]) for one in sent} == {
+    assert {(one.destination, one.series_uid) for one in sent} == {
         (PACS, one.SeriesInstanceUID) for one in pacs.received
     }
     assert bench.deliveries == {(PACS, "delivered"), ("down", "cancelled")}
@@ -163,28 +162,23 @@ def test_a_held_study_survives_restarts_and_retention_and_only_a_review_releases
     bench.restart()
     bench.wait(100 * DAY_S)
     bench.actions.resend()
-    first = bench.study["result_id"]
-    bench.actions.amend(first, Clinical(psa_ng_ml=5), releasing=False)
-    bench.wait(1)
+    first = bench.current.key
+    bench.save(psa_ng_ml=5)
     bench.deliver()
-    assert (bench.deliveries, bench.study["revision"], pacs.received) == ({("chart", "held")}, 2, [])
-    released = Clinical(psa_ng_ml=5, review=Review(reviewer="reader"))
+    assert (bench.deliveries, bench.study["revision"], pacs.received) == ({("chart", "held")}, 1, [])
+    released = Clinical(values={"psa_ng_ml": 5}, review=Review(reviewer="reader"))
     with pytest.raises(NodeError, match="newer result"):
-        bench.actions.amend(first, released, releasing=True)
-    bench.actions.amend(bench.study["result_id"], released, releasing=True)
-    bench.wait(1)
+        bench.actions.release(first, released)
+    bench.release(psa_ng_ml=5)
     bench.deliver()
     assert bench.deliveries == {("chart", "delivered")}
-    assert {one.SeriesDescription[-5:] for one in pacs.received} == {"rev 3"}
+    assert [one.SeriesDescription for one in pacs.received if " rev " in one.SeriesDescription] == []
     assert "PredecessorDocumentsSequence" not in bench.report(-1)
 
 
 def test_a_later_series_keeps_the_psa_but_needs_a_new_review(tmp_path, processor):
     bench = analysed(Bench(tmp_path, processor, **HELD))
-    bench.actions.amend(
-        bench.study["result_id"], Clinical(psa_ng_ml=5, review=Review(reviewer="reader")), releasing=True
-    )
-    bench.wait(1)
+    bench.release(psa_ng_ml=5)
     analysed(bench, repeated(series(phantom(), T2), 9))
     assert (bench.deliveries, bench.findings["psa_ng_ml"], bench.findings["review"]) == ({("chart", "held")}, 5, None)
 
@@ -223,13 +217,15 @@ def test_retention_leaves_the_file_of_an_open_association(tmp_path, processor):
 
 def test_below_the_watermark_images_are_refused_and_nothing_is_written(tmp_path, processor):
     bench = Bench(tmp_path, processor, min_free_mb=1 << 40)
-    assert bench.store(Association(), encoded(phantom()[0])) == OUT_OF_RESOURCES
+    assert bench.store(Sender("SCANNER", "127.0.0.1"), encoded(phantom()[0])) == OUT_OF_RESOURCES
     assert list(bench.folder.spool.iterdir()) == []
 
 
 def test_the_audit_record_says_what_came_from_and_went_to_whom(bench, pacs):
     analysed(bench, changed(phantom(), AccessionNumber="=1+1")).deliver()
-    write_audit(bench.engine, text := io.StringIO())
+    text = io.StringIO()
+    table = audit_table(bench.engine)
+    TableWriter(text, table.columns).write(table.rows)
     received, *delivered = text.getvalue().splitlines()[1:]
     assert ",'=1+1," in received
     assert received.endswith('received,SCANNER,"{""address"": ""127.0.0.1"", ""objects"": 66}"')

@@ -9,10 +9,12 @@ import sqlalchemy as sa
 from pydicom.uid import CTImageStorage, SecondaryCaptureImageStorage
 from pydicom.valuerep import TM
 
-from dicomnode.node.receiving.intake import CANNOT_UNDERSTAND
-from dicomnode.node.release import backoff_s
+from dicomnode.network.acceptor import Sender
+from dicomnode.network.round_trip import Inbox
+from dicomnode.network.statuses import CANNOT_UNDERSTAND
+from dicomnode.node.dispatch import backoff_s
 from dicomnode.node.storage import tables as index
-from tests.support.bench import PACS, REPLAY, Association, Bench
+from tests.support.bench import PACS, REPLAY, Bench
 from tests.support.needs import STUDY_NAMES
 from tests.support.studies import (
     ADC,
@@ -110,6 +112,8 @@ def test_a_result_whose_inputs_are_no_longer_chosen_is_never_sent(bench):
 def test_a_late_series_gives_a_revision_that_names_what_it_replaces(bench):
     bench.send(phantom())
     bench.releases_after(2)
+    with Inbox("PACS", ("127.0.0.1", int(PACS.rpartition(":")[2]))):
+        bench.deliver()
     bench.send(repeated(series(phantom(), T2), 9))
     bench.releases_after(2)
     first, second = bench.report(0), bench.report(1)
@@ -118,7 +122,7 @@ def test_a_late_series_gives_a_revision_that_names_what_it_replaces(bench):
     assert second.SeriesDescription.endswith("rev 2")
     with bench.engine.connect() as connection:
         states = connection.execute(sa.select(index.deliveries.c.state).order_by(index.deliveries.c.id)).scalars()
-        assert list(states) == ["cancelled"] * 4 + ["pending"] * 4
+        assert list(states) == ["delivered"] * 4 + ["pending"] * 4
 
 
 def test_a_resend_a_fragment_and_an_unused_series_rerun_nothing(bench):
@@ -198,15 +202,15 @@ def test_acknowledged_images_survive_a_restart_before_they_were_indexed(bench, l
     bench.wait(1)
     bench.send(phantom()[30:])
     if lose_index:
-        bench.engine.dispose()
-        bench.folder.database.unlink()
-    bench.restart()
+        bench.lose_index()
+    else:
+        bench.restart()
     assert bench.releases_after(30)["status"] == "analysed"
 
 
 def test_an_unreadable_object_is_refused_and_a_resend_repairs_a_truncated_one(bench):
     datasets = phantom()
-    assert bench.store(Association(), encoded(datasets[0])[:400]) == CANNOT_UNDERSTAND
+    assert bench.store(Sender("SCANNER", "127.0.0.1"), encoded(datasets[0])[:400]) == CANNOT_UNDERSTAND
     bench.send(changed(datasets[:1], PixelData=b"\0\0") + datasets[1:])
     assert "damaged or missing pixel data" in bench.releases_after(2)["reason"]
     bench.send(datasets)

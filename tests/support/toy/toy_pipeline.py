@@ -8,9 +8,11 @@ from typing import ClassVar
 from pydantic import BaseModel
 from pydicom.uid import BasicTextSRStorage, MRImageStorage
 
-from dicomnode.choice import Choice, Rating, Verdict
+from dicomnode.choice import Cause, Choice, Rating, Verdict
+from dicomnode.clinical import NumberField
 from dicomnode.outputs import Output
 from dicomnode.pipeline import Analyser, BaseFindings, Change, Pipeline, Status
+from dicomnode.review import Review, ReviewItem
 
 
 class ToySettings(BaseModel):
@@ -71,3 +73,61 @@ class ToyPipeline(Pipeline):
 
     def describe(self, findings):
         return [f"Mean signal {findings.mean}"]
+
+
+WEIGHT = NumberField("weight_kg", "weight", "kg", 500, "80")
+
+
+class FullToyFindings(ToyFindings):
+    series_uid: str | None = None
+    weight_kg: float | None = None
+    reviewer: str | None = None
+    rejected: tuple[str, ...] = ()
+
+
+class FullToyAnalyser(ToyAnalyser):
+    def analyse(self, choice):
+        if choice.reason:
+            return FullToyFindings(status=Status.NOT_ANALYSED, reason=choice.reason)
+        series_uid = choice.inputs["image"].header.series_uid
+        return FullToyFindings(**super().analyse(choice).model_dump(), series_uid=series_uid)
+
+
+def encode_pages(findings, context):
+    return [context.new_object("pages", "SR", number) for number in (1, 2, 3)]
+
+
+class FullToyPipeline(ToyPipeline):
+    """Adds what the node's own tests need: refusals, unused series, a review, and an output of several objects."""
+
+    findings_type = FullToyFindings
+    clinical_fields = (WEIGHT,)
+    outputs: ClassVar = ToyPipeline.outputs | {"pages": Output((BasicTextSRStorage,), 9002, "AI toy pages (research)")}
+
+    def choose(self, study):
+        usable = [series for series in study.series if series.header.series_description != "localizer"]
+        verdicts = {series.header.series_uid: Verdict("any", series in usable[:1], "first") for series in study.series}
+        if study.series[0].header.body_part == "KNEE":
+            return Choice(Rating.NOT_MINE, "it is a knee", verdicts)
+        if not usable or len(usable[0].instances) < 2:
+            return Choice(Rating.INSUFFICIENT, "too few images", verdicts)
+        inputs = {"image": usable[0].stacks[0]}
+        if "removed" in usable[0].header.clinical_text:
+            return Choice(Rating.COMPLETE, "the organ was removed", verdicts, inputs, cause=Cause.ORGAN_REMOVED)
+        return Choice(Rating.COMPLETE, None, verdicts, inputs)
+
+    def load(self, models, compute):
+        return FullToyAnalyser(self.settings)
+
+    def encoders(self):
+        return {"report": encode, "pages": encode_pages}
+
+    def review_items(self, findings):
+        return [ReviewItem(key="signal", text="Signal", facts={"category": 3})] if findings.mean else []
+
+    def amend(self, findings, clinical):
+        review = clinical.review or Review()
+        if review.reviewer == "raise":
+            raise KeyError(review.reviewer)
+        stated = {"weight_kg": clinical.number(WEIGHT), "reviewer": review.reviewer, "rejected": review.rejected}
+        return findings.model_copy(update=stated)
