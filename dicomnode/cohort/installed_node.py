@@ -2,23 +2,20 @@
 
 import json
 import socket
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydicom import Dataset
-from pydicom.uid import generate_uid
 
 from dicomnode.choice import decide
 from dicomnode.errors import NodeError
 from dicomnode.imaging.study import Study
-from dicomnode.network.round_trip import Inbox, read_for_sending
+from dicomnode.network.round_trip import Inbox, renewed_for_sending
 from dicomnode.network.sender import AssociationRejectedError, send_study
 from dicomnode.pipeline import BaseFindings, Pipeline
 from dicomnode.processing.processor import silent_refusal
 from dicomnode.settings.peers import REPLAY_TITLE, Peer
 
-_RENEWED_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID")
 # Twice the longest default wait of a replayed study.
 _SILENCE_S = 10
 
@@ -45,10 +42,9 @@ class InstalledNode:
 
     def find(self, study: Study) -> BaseFindings:
         """Send the study under new UIDs, and read the findings from the SR that comes back."""
-        datasets = read_for_sending(study)
-        new_uids = _renew_uids(datasets)
+        objects, new_uids = renewed_for_sending(study)
         try:
-            send_study(datasets, self.node, REPLAY_TITLE)
+            send_study(objects, self.node, REPLAY_TITLE)
         except AssociationRejectedError as error:
             raise NodeError(f"{error}. A node refuses the caller {REPLAY_TITLE} unless it has a replay_to") from error
         text = self._wait_for_findings(study, new_uids[study.uid]).as_json()
@@ -69,16 +65,3 @@ class InstalledNode:
         if findings is None:
             raise NodeError(f"no report came within {self.timeout_s:g} s; does the node's replay_to name this port?")
         return findings
-
-
-def _renew_uids(datasets: Sequence[Dataset]) -> dict[str, str]:
-    """Returns the new UID for each old one."""
-    new_uids: dict[str, str] = {}
-    for dataset in datasets:
-        for keyword in _RENEWED_UIDS:
-            old_uid = dataset.get(keyword)
-            if old_uid:
-                new_uid = new_uids.setdefault(str(old_uid), generate_uid(prefix=None))
-                setattr(dataset, keyword, new_uid)
-        dataset.file_meta.MediaStorageSOPInstanceUID = dataset.SOPInstanceUID
-    return new_uids
