@@ -48,8 +48,25 @@ def _rotation(first: int, second: int, degrees: float) -> np.ndarray:
 def sample(channels: Tensor, spacing_mm: ArrayLike, centre_index: ArrayLike, offsets_mm: Tensor) -> Tensor:
     """Linear samples around a voxel of `channels`. Outside it they are zero."""
     indices = offsets_mm / torch.tensor(spacing_mm).float() + torch.tensor(centre_index).float()
-    unit = (2 * indices + 1) / torch.tensor(channels.shape[1:]) - 1
-    return functional.grid_sample(channels[None], unit.flip(-1)[None], align_corners=False)[0]
+    planes = indices[:, :1, :1, 0].round()
+    if (indices[..., 0] - planes).abs().max() < 1e-3:
+        return _sample_whole_slices(channels, planes.flatten().long(), indices[..., 1:])
+    # Sources are large and kept in half precision, so only the part that is needed is converted.
+    last = torch.tensor(channels.shape[1:]) - 1
+    along_axes = indices.movedim(-1, 0).flatten(1).contiguous()
+    low = along_axes.amin(1).floor().long().clamp(min=0).minimum(last)
+    high = along_axes.amax(1).ceil().long().clamp(min=0).minimum(last) + 1
+    part = channels[:, low[0] : high[0], low[1] : high[1], low[2] : high[2]].float()
+    unit = (2 * (indices - low) + 1) / (high - low) - 1
+    return functional.grid_sample(part[None], unit.flip(-1)[None], align_corners=False)[0]
+
+
+def _sample_whole_slices(channels: Tensor, planes: Tensor, indices: Tensor) -> Tensor:
+    """The same samples, several times faster, where each slice of the patch lies in one slice of the source."""
+    present = (planes >= 0) & (planes < channels.shape[1])
+    slices = channels[:, planes.clamp(0, channels.shape[1] - 1)].movedim(0, 1).float()
+    unit = (2 * indices + 1) / torch.tensor(channels.shape[2:]) - 1
+    return functional.grid_sample(slices, unit.flip(-1), align_corners=False).movedim(0, 1) * present[:, None, None]
 
 
 def blurred(image: Tensor, sigma_pixels: float) -> Tensor:
