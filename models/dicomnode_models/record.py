@@ -8,7 +8,9 @@ from pydantic import BaseModel, ValidationError
 from dicomnode.errors import NodeError, UsageError, describe_invalid
 from dicomnode_models.recipes import Configuration, Fold
 from dicomnode_prostate.pipeline import shipped_bundle
-from dicomnode_prostate.plan import Calibration
+from dicomnode_prostate.plan import Calibration, Plan
+
+_TRAINING_RECORD = "training.json"
 
 
 def member_name(network: str, fold: Fold) -> str:
@@ -64,6 +66,17 @@ class Calibrations(BaseModel):
     """Of the log of the contrast rule, so that the baseline gets its thresholds the same way."""
     prevalence: float
     """The threshold for balanced accuracy."""
+    category_thresholds: tuple[float, ...] | None = None
+
+    def applied_to(self, plan: Plan) -> Plan:
+        """The same plan, with these probabilities and categories. A site's own thresholds stay."""
+        update: dict[str, object] = {"ucnet": plan.ucnet.model_copy(update={"lesion_calibration": self.lesion})}
+        if self.category_thresholds and not plan.site_calibration:
+            update["category_thresholds"] = self.category_thresholds
+        return plan.model_copy(update=update)
+
+
+UNCALIBRATED = Calibrations(lesion=Calibration(), rule=Calibration(), prevalence=0.5)
 
 
 class TrainingRecord(BaseModel):
@@ -78,9 +91,13 @@ class TrainingRecord(BaseModel):
     """Fitted without that fold."""
     figures: dict[str, Any] = {}
 
+    @staticmethod
+    def exists_in(bundle: Path) -> bool:
+        return (bundle / _TRAINING_RECORD).exists()
+
     @classmethod
     def read(cls, bundle: Path) -> Self:
-        path = bundle / "training.json"
+        path = bundle / _TRAINING_RECORD
         try:
             return cls.model_validate_json(path.read_bytes())
         except OSError as error:
@@ -89,4 +106,4 @@ class TrainingRecord(BaseModel):
             raise NodeError(f"{path} is damaged: {describe_invalid(error)}") from error
 
     def write(self, bundle: Path) -> None:
-        (bundle / "training.json").write_text(self.model_dump_json(indent=1) + "\n")
+        (bundle / _TRAINING_RECORD).write_text(self.model_dump_json(indent=1) + "\n")

@@ -1,4 +1,4 @@
-"""The grids that the networks see: upright, on the T2's own slices, and in a few fixed sizes."""
+"""The grids that the networks see: upright, on an image's own slices, and in a few fixed sizes."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,8 @@ _USUAL_SLICE_MM = 3.0
 
 
 class WindowPlan(BaseModel):
+    """The pixel size and the shapes of one network's input."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     pixel_mm: float
@@ -20,9 +22,10 @@ class WindowPlan(BaseModel):
     """Kept around the gland, in plane."""
 
     def spacing_mm(self, upright: Grid) -> tuple[float, float, float]:
-        """Slices are the T2's own, or every nth of them where they are thin."""
+        """Slices are the image's own, or every nth of them where they are thin."""
         slice_mm = float(upright.spacing_mm[0])
-        return slice_mm * max(1, round(_USUAL_SLICE_MM / slice_mm)), self.pixel_mm, self.pixel_mm
+        every = max(1, round(_USUAL_SLICE_MM / slice_mm))
+        return slice_mm * every, self.pixel_mm, self.pixel_mm
 
     def holding(self, grid: Grid, centre_lps_mm: ArrayLike, extent_mm: ArrayLike) -> Grid:
         """The smallest window that holds a box, or else the largest one."""

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from dicomnode.errors import NodeError
-from dicomnode_models.data.tables import read_table
+from dicomnode.system.table_input import read_table
 
 # A crop holds some normal tissue too, and the mark lies near the lesion's darkest part.
 _LESION_PERCENTILE = 15

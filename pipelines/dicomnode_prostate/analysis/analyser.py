@@ -1,174 +1,197 @@
 """Loaded networks, and the analysis that they serve: volumes in, frozen findings out."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
-from pydantic import ValidationError
-
-from dicomnode.bundle import MANIFEST_NAME, Bundle
-from dicomnode.choice import Choice
-from dicomnode.errors import NodeError, UnusableImagesError, describe_invalid
-from dicomnode.imaging.grid import Floats, Mask
-from dicomnode.imaging.segments import Segment
+from dicomnode.bundle import Bundle
+from dicomnode.choice import Cause, Choice
+from dicomnode.errors import UnusableImagesError
+from dicomnode.imaging.grid import Floats
 from dicomnode.imaging.volume import Volume
-from dicomnode.inference import Compute, Ensemble, load_networks
+from dicomnode.inference import Compute, Ensemble
 from dicomnode.pipeline import Analyser, Status
-from dicomnode_prostate.analysis import quality, report
-from dicomnode_prostate.analysis.display import shown_images
-from dicomnode_prostate.analysis.extension import Surroundings, find_extension
+from dicomnode_prostate.analysis import report
+from dicomnode_prostate.analysis.detection import (
+    Candidate,
+    Detection,
+    SearchedExam,
+    highest_near,
+    sextants_by_candidates,
+)
 from dicomnode_prostate.analysis.extension_input import epenet_channels
 from dicomnode_prostate.analysis.gland import outline_gland
-from dicomnode_prostate.analysis.lesions import run_ucnet, scored
-from dicomnode_prostate.analysis.motion import aligned
-from dicomnode_prostate.anatomy.sextants import SEXTANTS, SextantFrame
+from dicomnode_prostate.analysis.lesions import find_lesions
+from dicomnode_prostate.analysis.motion import Alignment, align
+from dicomnode_prostate.analysis.networks import load_members
+from dicomnode_prostate.analysis.outside import detect_with_outside_model, outline_with_outside_model
+from dicomnode_prostate.analysis.quality import assess
+from dicomnode_prostate.analysis.spot_lesions import find_lesions_by_spots
 from dicomnode_prostate.anatomy.zones import Anatomy
-from dicomnode_prostate.findings import REPORTED_FROM_CATEGORY, Findings, study_category
-from dicomnode_prostate.maps import Maps
-from dicomnode_prostate.plan import NETWORKS, Plan
-from dicomnode_prostate.review.amend import overruled
-from dicomnode_prostate.review.corrected import read_outlines
-from dicomnode_prostate.selection.exam import Diffusion, diffusion_of_files, read_diffusion, read_t2, without_blank_ends
+from dicomnode_prostate.findings import Findings, ModelsUsed
+from dicomnode_prostate.outside_plan import OutsidePlan
+from dicomnode_prostate.plan import PIPELINE, Plan
+from dicomnode_prostate.selection.exam import (
+    Diffusion,
+    diffusion_of_files,
+    read_diffusion,
+    read_t2,
+    without_blank_ends,
+)
 from dicomnode_prostate.selection.series import series_used
-from dicomnode_prostate.selection.study_text import NO_GLAND, TREATED_REASON
 from dicomnode_prostate.settings import AnalysisSettings
 
 
-class ProstateAnalyser(Analyser[Findings]):
-    def __init__(self, folder: Path, compute: Compute | None = None, settings: AnalysisSettings | None = None) -> None:
-        self.bundle = Bundle.open(folder)
-        try:
-            self.plan = Plan.model_validate(self.bundle.manifest.plan)
-        except ValidationError as error:
-            raise NodeError(f"{folder / MANIFEST_NAME} has no valid plan: {describe_invalid(error)}") from error
-        if missing := [name for name in NETWORKS if not self.plan.members.get(name)]:
-            raise NodeError(f"{folder / MANIFEST_NAME} lists no member of the network '{missing[0]}'")
-        names = [one for name in NETWORKS for one in self.plan.members[name]]
-        self.members = load_networks(self.bundle, names, compute or Compute())
-        self.runs_on = self.members[names[0]].runs_on
-        self.settings = settings or AnalysisSettings()
+@dataclass(frozen=True)
+class Outline:
+    """The gland, with what the reader should know about how it was outlined."""
 
-    @property
-    def networks(self) -> dict[str, Ensemble]:
-        return {name: Ensemble([self.members[one] for one in self.plan.members[name]]) for name in NETWORKS}
+    anatomy: Anatomy
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """The findings of an exam, with what lies behind them."""
+
+    findings: Findings
+    detection: Detection
+    diffusion: Diffusion
+    """As it was moved onto the T2."""
+
+
+class ProstateAnalyser(Analyser[Findings]):
+    """The networks of one bundle. `examine` is the whole analysis, from top to bottom."""
+
+    def __init__(
+        self,
+        folder: Path,
+        compute: Compute | None = None,
+        settings: AnalysisSettings | None = None,
+        all_members: bool = False,
+    ) -> None:
+        """`all_members` also loads those that serve only for out-of-fold figures."""
+        self.bundle = Bundle.open(folder, PIPELINE)
+        self.plan = self.bundle.read_plan(Plan)
+        loaded = self.plan.model_copy(update={"served_members": {}}) if all_members else self.plan
+        self.members = load_members(self.bundle, loaded, compute or Compute())
+        self.placement = next(iter(self.members.values())).placement
+        self.settings = settings or AnalysisSettings()
 
     @property
     def fingerprint(self) -> str:
         return self.bundle.digest
 
     @property
+    def model_version(self) -> str:
+        return self.bundle.manifest.version
+
+    @property
     def network_seconds(self) -> float:
         return sum(member.seconds for member in self.members.values())
 
-    def warm_up(self) -> None:
-        """A GPU plans anew for each shape. The largest windows are rare, and would only claim memory."""
-        plan = self.plan
-        windows = {
-            "locator": plan.locator,
-            "gland": plan.gland,
-            "ucnet": plan.ucnet.window,
-            "epenet": plan.epenet.window,
-        }
-        for name, window in windows.items():
-            for member in (one for one in self.networks[name].members if one.on_gpu):
-                for slices, rows, columns in window.shapes[:2]:
-                    member.warm_up(slices=slices, rows=rows, columns=columns, regions=len(SEXTANTS))
-
     def analyse(self, choice: Choice) -> Findings:
-        return self._analyse_study(choice, None)
-
-    def analyse_corrected(self, choice: Choice, segments: Sequence[Segment]) -> Findings:
-        return self._analyse_study(choice, segments)
-
-    def analyse_volumes(self, volumes: Mapping[str, Volume]) -> Findings:
-        t2 = without_blank_ends(volumes["t2"], "the T2 image")
-        findings = self._analyse(t2, lambda: diffusion_of_files(volumes), None)
-        assert findings.maps is not None
-        return findings.model_copy(update={"maps": replace(findings.maps, t2_grid=volumes["t2"].grid)})
-
-    def _analyse_study(self, choice: Choice, segments: Sequence[Segment] | None) -> Findings:
         def diffusion() -> Diffusion:
-            if choice.reason:
+            if not choice.analysable:
                 raise UnusableImagesError(choice.reason)
             return read_diffusion(choice)
 
-        known = {"series": series_used(choice), "models": self.bundle.manifest.version}
         try:
-            if "t2" not in choice.inputs or choice.reason == TREATED_REASON.format(NO_GLAND):
+            if "t2" not in choice.inputs or choice.cause is Cause.ORGAN_REMOVED:
                 raise UnusableImagesError(choice.reason)
-            findings = self._analyse(read_t2(choice), diffusion, segments)
+            findings = report.with_sources(self._findings(read_t2(choice), diffusion), choice)
         except UnusableImagesError as error:
-            return Findings(status=Status.NOT_ANALYSED, reason=choice.reason or str(error)).model_copy(update=known)
-        notes = (*findings.notes, *choice.notes) if findings.status is Status.ANALYSED else ()
-        return report.on_stack(findings, choice.inputs["t2"]).model_copy(update=known | {"notes": notes})
+            reason = choice.reason or str(error)
+            findings = Findings(status=Status.NOT_ANALYSED, reason=reason, models=self.model_version)
+        return findings.model_copy(update={"series": series_used(choice)})
 
-    def _analyse(self, t2: Volume, diffusion: Callable[[], Diffusion], segments: Sequence[Segment] | None) -> Findings:
-        """Where only the lesion analysis is impossible, the gland is still outlined and measured."""
-        drawn = None if segments is None else read_outlines(segments, t2.grid, lambda: self.outline(t2))
-        anatomy = drawn.anatomy if drawn else self.outline(t2)
+    def analyse_volumes(self, volumes: Mapping[str, Volume]) -> Findings:
+        t2 = without_blank_ends(volumes["t2"], "the T2 image")
+        findings = self._findings(t2, partial(diffusion_of_files, volumes))
+        return report.on_grid(findings, volumes["t2"].grid)
+
+    def _findings(self, t2: Volume, read: Callable[[], Diffusion]) -> Findings:
+        """Where only the search for lesions is impossible, the gland is still outlined and measured."""
+        read = cache(read)
+        needs_diffusion = self.plan.outside_gland and self.plan.outside_gland.needs_diffusion
+        outline = self.outline(t2, read() if needs_diffusion else None)
         try:
-            findings = self.find(t2, self.align(t2, diffusion(), anatomy), anatomy, drawn.lesions if drawn else None)
+            return self.examine(t2, read(), outline).findings
         except UnusableImagesError as error:
-            maps = Maps(anatomy.zones, t2.grid, images=shown_images(t2, None, anatomy.gland))
-            findings = Findings(status=Status.NOT_ANALYSED, reason=str(error), gland=report.gland(anatomy), maps=maps)
-        return findings.model_copy(update={"models": self.bundle.manifest.version, "corrected": drawn is not None})
+            return report.gland_only(t2, outline.anatomy, str(error), self.models_used)
 
-    def outline(self, t2: Volume) -> Anatomy:
-        return outline_gland(t2, self.networks["locator"], self.networks["gland"], self.plan)
+    def examine(self, t2: Volume, diffusion: Diffusion, outline: Outline) -> Analysis:
+        """Everything after the gland's outline. Raises UnusableImagesError where no sextant can be assessed."""
+        anatomy = outline.anatomy
+        alignment = align(t2, diffusion, anatomy.gland) if self.settings.correct_motion else Alignment(diffusion)
+        diffusion = alignment.diffusion
+        quality = assess(anatomy, t2.grid, diffusion)
+        detection = self.detect(SearchedExam.whole(t2, diffusion, anatomy))
+        evidence = report.Evidence(
+            t2=t2,
+            diffusion=diffusion,
+            anatomy=anatomy,
+            candidates=detection.candidates,
+            sextant_probabilities=detection.sextant_probabilities,
+            probability_map=detection.probability_map,
+            extension_map=partial(self.cancer_map, t2, diffusion, anatomy.gland),
+            extension_rule=self.settings.extension,
+            quality=quality,
+            plan=self.plan,
+            models=self.models_used,
+            notes=(*outline.notes, *diffusion.notes),
+            warnings=alignment.warnings,
+        )
+        return Analysis(report.findings_of(evidence), detection, diffusion)
 
-    def align(self, t2: Volume, diffusion: Diffusion, anatomy: Anatomy) -> Diffusion:
-        return aligned(t2, diffusion, anatomy.gland) if self.settings.correct_motion else diffusion
+    def outline(self, t2: Volume, diffusion: Diffusion | None = None) -> Outline:
+        """The gland and its zones. Only an imported model may need the diffusion images for it."""
+        anatomy = outline_gland(t2, self._ensemble("locator"), self._ensemble("gland"), self.plan)
+        if not self.plan.outside_gland:
+            return Outline(anatomy)
+        outside = outline_with_outside_model(self.plan.outside_gland, self.members, t2, diffusion, anatomy)
+        return Outline(outside.anatomy, outside.notes)
+
+    def detect(self, exam: SearchedExam) -> Detection:
+        """Every candidate lesion and its probability, by the bundle's lesion finder."""
+        if self.plan.outside_lesions:
+            detection = self._detect_with(self.plan.outside_lesions, exam)
+        elif self.plan.ucnet.reading == "map":
+            detection = find_lesions(self._ensemble("ucnet"), self.plan.ucnet, exam)
+        else:
+            detection = find_lesions_by_spots(self._ensemble("ucnet"), self.plan.ucnet, exam)
+        if self.plan.site_calibration:
+            return detection.recalibrated(self.plan.site_calibration)
+        return detection
 
     def cancer_map(self, t2: Volume, diffusion: Diffusion, gland: Volume) -> Floats:
         """EPENet's probability of cancer, on the gland's grid."""
-        plan = self.plan.epenet
-        window = plan.window.around(gland, gland.grid)
-        t2_image, adc, inside = (volume.resampled(window).voxels for volume in (t2, diffusion.adc, gland))
-        cancer = self.networks["epenet"](images=epenet_channels(t2_image, adc, inside > 0.5, plan))["cancer"]
+        window = self.plan.epenet.window.around(gland, gland.grid)
+        images = epenet_channels(
+            t2.resampled(window).voxels,
+            diffusion.adc.resampled(window).voxels,
+            gland.resampled(window).voxels > 0.5,
+            self.plan.epenet,
+        )
+        cancer = self._ensemble("epenet")(images=images)["cancer"]
         return Volume(cancer, window).resampled(gland.grid).voxels
 
-    def find(self, t2: Volume, diffusion: Diffusion, anatomy: Anatomy, drawn: Sequence[Mask] | None = None) -> Findings:
-        """`drawn` are a reader's lesions, which take the place of UCNet's."""
-        gland, ucnet = anatomy.gland, self.networks["ucnet"]
-        around, frame = Surroundings(gland), SextantFrame.of(gland)
-        sextant_index = frame.index_map(gland.grid)
-        seen = quality.assess(gland, sextant_index, t2.grid, diffusion)
-        result = run_ucnet(ucnet, self.plan.ucnet, t2, diffusion, around, frame)
-        found = [one for one in result.candidates if self.plan.category(one.probability) >= REPORTED_FROM_CATEGORY]
-        reported = found
-        if drawn is not None:
-            reported = [scored(ucnet, self.plan.ucnet, diffusion, result.suspicion, mask) for mask in drawn]
+    @property
+    def models_used(self) -> ModelsUsed:
+        """The bundle's version, and the names of any imported models."""
+        tasks = {"gland": self.plan.outside_gland, "lesions": self.plan.outside_lesions}
+        names = tuple(f"{outside.name} ({task})" for task, outside in tasks.items() if outside)
+        uncalibrated = self.plan.outside_lesions is not None and self.plan.site_calibration is None
+        return ModelsUsed(self.model_version, names, uncalibrated)
 
-        rule = self.settings.extension
-        # Extension is attached to lesions, so without one EPENet's map could change nothing.
-        needed = bool(reported) or not rule.needs_lesion
-        cancer = self.cancer_map(t2, diffusion, gland) if needed else np.zeros(gland.grid.shape)
-        extension = find_extension(cancer, around, [one.mask for one in reported], rule)
+    def _ensemble(self, network: str) -> Ensemble:
+        return Ensemble([self.members[member] for member in self.plan.serving(network)])
 
-        measure = report.Measurer(anatomy, around, sextant_index, diffusion.adc.resampled(gland.grid).voxels, self.plan)
-        lesions = list(map(measure.lesion, reported, extension.contact_mm_by_lesion))
-        order = sorted(range(len(lesions)), key=lambda index: report.index_lesion_first(lesions[index]))
-        sextants = measure.sextants(result.sextant_probabilities, lesions, extension, seen)
-        erased = [one.mask for one in found if drawn is not None and not any(mask[one.mask].any() for mask in drawn)]
-        sextants = overruled(sextants, {name for mask in erased for name in measure.sextants_of(mask)}, lesions)
-        maps = Maps(
-            anatomy.zones,
-            t2.grid,
-            lesions=tuple(reported[index].mask for index in order),
-            lesion_extensions=tuple(extension.by_lesion[index] for index in order),
-            extension=extension.beyond_capsule,
-            sextant_index=sextant_index,
-            suspicion=None if erased else np.round(100 * result.suspicion.voxels).astype(np.uint8),
-            images=shown_images(t2, diffusion, gland),
-        )
-        return Findings(
-            status=Status.ANALYSED,
-            category=study_category(sextants),
-            gland=report.gland(anatomy),
-            lesions=tuple(lesions[index].model_copy(update={"number": n}) for n, index in enumerate(order, 1)),
-            sextants=sextants,
-            notes=(*diffusion.notes, *seen.notes),
-            calibration_note=self.plan.calibration_note,
-            maps=maps,
-        )
+    def _detect_with(self, outside: OutsidePlan, exam: SearchedExam) -> Detection:
+        if exam.t2 is None:
+            raise UnusableImagesError("an imported lesion model needs whole exams with a T2")
+        found = detect_with_outside_model(outside, self.members, exam.t2, exam.diffusion, exam.anatomy)
+        candidates = [Candidate(lesion.mask, lesion.peak_lps_mm, lesion.score) for lesion in found.candidates]
+        sextants = sextants_by_candidates(candidates, found.probability.voxels, exam.anatomy)
+        return Detection(candidates, sextants, found.probability.voxels, partial(highest_near, found.probability))

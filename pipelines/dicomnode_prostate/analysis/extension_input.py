@@ -21,9 +21,9 @@ def learn_landmarks(gland_intensities: Iterable[Floats]) -> tuple[float, ...]:
 
 def standardise(image: Floats, gland: Mask, landmarks: Sequence[float]) -> Floats:
     """Maps the gland's percentiles onto the landmarks piecewise linearly, and goes on linearly past the ends."""
-    own = np.percentile(image[gland], _PERCENTILES)
-    beyond = (image - np.clip(image, own[0], own[-1])) / (np.ptp(own) + 1e-6)
-    return np.asarray(np.interp(image, own, landmarks) + beyond)
+    percentiles = np.percentile(image[gland], _PERCENTILES)
+    beyond = (image - np.clip(image, percentiles[0], percentiles[-1])) / (np.ptp(percentiles) + 1e-6)
+    return np.asarray(np.interp(image, percentiles, landmarks) + beyond)
 
 
 def epenet_channels(t2: Floats, adc: Floats, gland: Mask, plan: EPENetPlan) -> Floats:

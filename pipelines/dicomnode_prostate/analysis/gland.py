@@ -8,8 +8,9 @@ from dicomnode.imaging.grid import Floats, Grid, Mask, bounding_box
 from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Ensemble
 from dicomnode_prostate.analysis.gland_input import normalise_t2
+from dicomnode_prostate.anatomy.shapes import filled
 from dicomnode_prostate.anatomy.zones import PERIPHERAL, REGION_MARGIN_MM, TRANSITION, Anatomy
-from dicomnode_prostate.plan import Plan
+from dicomnode_prostate.plan import Plan, probability_of
 
 _NO_PROSTATE = "no prostate was found in the T2 image"
 # The networks outline something in most images. On unseen prostates they agree with a Dice of 0.86 or more, and the
@@ -21,6 +22,7 @@ _FAR_OUTSIDE_LOGIT = -20.0
 
 
 def outline_gland(t2: Volume, locator: Ensemble, segmenter: Ensemble, plan: Plan) -> Anatomy:
+    """Raises UnusableImagesError where the two networks find no prostate, or do not agree on one."""
     upright = t2.grid.upright()
     field = plan.locator.holding(upright, upright.centre_lps_mm, upright.shape * upright.spacing_mm)
     rough, _ = _predict(t2, field, locator)
@@ -40,7 +42,7 @@ def outline_gland(t2: Volume, locator: Ensemble, segmenter: Ensemble, plan: Plan
     gland_ml = gland.sum() * region.voxel_ml
     shared_ml = (located.resampled_labels(region).voxels & gland).sum() * region.voxel_ml
     agreement = 2 * shared_ml / (located.voxels.sum() * field.voxel_ml + gland_ml)
-    confidence = np.mean(0.5 + 0.5 * np.tanh(fine_logit.voxels[gland] / 2))
+    confidence = probability_of(fine_logit.voxels[gland]).mean()
     if gland_ml < _MIN_GLAND_ML or agreement < _MIN_AGREEMENT or confidence < _MIN_CONFIDENCE:
         raise UnusableImagesError(_NO_PROSTATE)
     zones = np.where(zone_logit.resampled(region).voxels > 0, PERIPHERAL, TRANSITION) * gland
@@ -65,12 +67,3 @@ def _largest(logit: Volume) -> Volume:
 
 def _touches_edge(mask: Mask) -> bool:
     return any(axis.start == 0 or axis.stop == size for axis, size in zip(bounding_box(mask), mask.shape, strict=True))
-
-
-def filled(mask: Mask) -> Mask:
-    """Closes the holes in each slice, such as the urethra or a cyst."""
-    filled = mask.copy()
-    for plane in filled:
-        background = cc3d.connected_components(np.pad(~plane, 1, constant_values=True), connectivity=4)
-        plane |= background[1:-1, 1:-1] != background[0, 0]
-    return filled

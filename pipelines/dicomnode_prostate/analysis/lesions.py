@@ -1,93 +1,89 @@
-"""Runs UCNet: once over the whole gland to find lesions and score sextants, and once through each lesion."""
+"""Runs UCNet on the diffusion's own slices. Lesions and their probabilities all come from the one map that it gives."""
 
-from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
-import cc3d
 import numpy as np
-from numpy.typing import ArrayLike
 
-from dicomnode.imaging.grid import Floats, Mask
+from dicomnode.imaging.grid import Floats, Grid, Mask
 from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Ensemble
-from dicomnode_prostate.analysis.extension import Surroundings
-from dicomnode_prostate.analysis.lesion_input import Sequences, score_inputs, score_window, sequences_on, ucnet_channels
-from dicomnode_prostate.anatomy.sextants import SEXTANTS, SextantFrame
-from dicomnode_prostate.plan import UCNetPlan
-from dicomnode_prostate.selection.exam import Diffusion
+from dicomnode_prostate.analysis.detection import (
+    Candidate,
+    Detection,
+    SearchedExam,
+    highest_near,
+    sextants_by_candidates,
+)
+from dicomnode_prostate.analysis.lesion_input import lesion_window, read_window, ucnet_channels
+from dicomnode_prostate.analysis.peaks import outline_peaks
+from dicomnode_prostate.anatomy.sextants import SEXTANTS
+from dicomnode_prostate.anatomy.zones import Anatomy
+from dicomnode_prostate.plan import UCNetPlan, logit_of, probability_of
 
-# A tumour can bulge past the gland's outline, but most bright spots out there are rectum, nerves or artefacts.
-_MAX_REACH_MM = 5.0
-_AT_GLAND_MM = 1.5
-_MIN_SHARE_AT_GLAND = 0.4
-_MAX_CANDIDATES = 16
-
-
-@dataclass(frozen=True)
-class Candidate:
-    mask: Mask
-    peak_lps_mm: Floats
-    probability: float
-
-
-@dataclass(frozen=True)
-class UCNetResult:
-    candidates: list[Candidate]
-    sextant_probabilities: list[float]
-    suspicion: Volume
+# A U-Net halves its input up to four times.
+_SIZE_MULTIPLE = 16
+# A lesion that is as clear in both neighbouring slices gains this times log(3). One in a single slice loses nothing.
+_NEIGHBOUR_WEIGHT = 0.4
+_NOWHERE_LOGIT = -20.0
 
 
-def _logit(probability: float) -> float:
-    return float(np.log((probability + 1e-6) / (1 - probability + 1e-6)))
+class _Outputs(NamedTuple):
+    cancer_logit: Floats
+    sextant_logits: Floats
 
 
-def lesion_evidence(
-    ucnet: Ensemble, plan: UCNetPlan, diffusion: Diffusion, point_lps_mm: ArrayLike
-) -> tuple[float, float]:
-    """The logit of the significant share of a small spot's histogram, and the spot's high-b contrast.
+def find_lesions(ucnet: Ensemble, plan: UCNetPlan, exam: SearchedExam) -> Detection:
+    """Makes the calibrated map of significant cancer, and reads lesions and sextants from it."""
+    anatomy = exam.anatomy
+    window = lesion_window(plan.window, anatomy.gland, exam.diffusion)
+    images = read_window(window, exam.t2, exam.diffusion, anatomy.zones)
+    sextants = _sextant_masks(anatomy, window) & (images.gland > 0.5)
+    outputs = _run_with_mirror_image(ucnet, plan, ucnet_channels(images, plan.normalisation), sextants)
 
-    It sees diffusion in one slice only, because that is the form of the findings that it was calibrated on.
-    """
-    window = score_window(diffusion.adc.grid, point_lps_mm, plan.window.pixel_mm)
-    images, spot, contrast = score_inputs(
-        sequences_on(window, None, diffusion), plan.window.pixel_mm, plan.normalisation
+    calibrated = plan.lesion_calibration.logit(outputs.cancer_logit, exam.gland_ml)
+    logit = Volume(with_neighbouring_slices(calibrated), window)
+    peaks = outline_peaks(logit, logit.with_voxels(images.gland), anatomy.zones.grid, plan.outline_height)
+    candidates = [Candidate(peak.mask, peak.lps_mm, float(probability_of(peak.height))) for peak in peaks.found]
+    probability = logit.with_voxels(probability_of(np.where(peaks.searched, logit.voxels, _NOWHERE_LOGIT)))
+    probability_map = probability.resampled(anatomy.zones.grid).voxels
+
+    if plan.sextant_calibration:
+        sextant_probabilities = [plan.sextant_calibration.probability(logit) for logit in outputs.sextant_logits]
+    else:
+        sextant_probabilities = sextants_by_candidates(candidates, probability_map, anatomy)
+    return Detection(candidates, sextant_probabilities, probability_map, partial(highest_near, probability))
+
+
+def _sextant_masks(anatomy: Anatomy, window: Grid) -> Mask:
+    labels = np.array([sextant.label for sextant in SEXTANTS])
+    return np.asarray(anatomy.frame.index_map(window) == labels[:, None, None, None])
+
+
+def _run_with_mirror_image(ucnet: Ensemble, plan: UCNetPlan, channels: Floats, sextants: Mask) -> _Outputs:
+    """The mean of both, so that the patient's left and right are treated alike."""
+    as_it_is = _run(ucnet, plan, channels, sextants)
+    mirrored = _run(ucnet, plan, channels[..., ::-1], sextants[..., ::-1])
+    return _Outputs(
+        (as_it_is.cancer_logit + mirrored.cancer_logit[..., ::-1]) / 2,
+        (as_it_is.sextant_logits + mirrored.sextant_logits) / 2,
     )
-    views = (slice(None), slice(None, None, -1))  # As it is, and mirrored.
-    histogram = np.mean(
-        [ucnet(images=images[..., view], regions=spot[None, ..., view])["histograms"][0] for view in views], axis=0
-    )
-    return _logit(float(histogram[plan.first_significant_class :].sum())), contrast
 
 
-def run_ucnet(
-    ucnet: Ensemble, plan: UCNetPlan, t2: Volume, diffusion: Diffusion, around: Surroundings, frame: SextantFrame
-) -> UCNetResult:
-    region = around.gland.grid
-    window = plan.window.around(around.gland, region)
-    sequences: Sequences = sequences_on(window, t2, diffusion)
-    gland = around.gland.resampled(window).voxels > 0.5
-    sextants = (frame.index_map(window) == np.arange(len(SEXTANTS))[:, None, None, None]) & gland
-    outputs = ucnet(images=ucnet_channels(sequences, gland, plan.normalisation), regions=sextants.astype(np.float32))
-
+def _run(ucnet: Ensemble, plan: UCNetPlan, channels: Floats, sextants: Mask) -> _Outputs:
+    rows, columns = channels.shape[2:]
+    padding = ((0, 0), (0, 0), (0, -rows % _SIZE_MULTIPLE), (0, -columns % _SIZE_MULTIPLE))
+    outputs = ucnet(images=np.pad(channels, padding, "edge"), regions=np.pad(sextants, padding).astype(np.float32))
     significant = slice(plan.first_significant_class, None)
-    lesion = Volume(outputs["lesion"], window).resampled(region).voxels
-    suspicion = Volume(outputs["lesion"] * outputs["grades"][:, significant].sum(axis=1), window)
-    suspicion = suspicion.smoothed((0, 1.5, 1.5)).resampled(region)
-    masks = split_into_lesions(lesion > plan.lesion_threshold, suspicion, around, plan.min_lesion_ml)
-    candidates = [scored(ucnet, plan, diffusion, suspicion, mask) for mask in masks]
-    region_logits = outputs["region_logits"][:, significant].max(axis=1)
-    return UCNetResult(candidates, [plan.sextant_calibration.probability(one) for one in region_logits], suspicion)
+    cancer = outputs["lesion"] * outputs["grades"][:, significant].sum(axis=1)
+    cancer_logit = logit_of(np.minimum(cancer[:, :rows, :columns], 1))
+    return _Outputs(cancer_logit, outputs["region_logits"][:, significant].max(axis=1))
 
 
-def scored(ucnet: Ensemble, plan: UCNetPlan, diffusion: Diffusion, suspicion: Volume, mask: Mask) -> Candidate:
-    peak = suspicion.grid.to_lps(np.argwhere(mask)[suspicion.voxels[mask].argmax()])
-    return Candidate(mask, peak, plan.lesion_calibration.probability(*lesion_evidence(ucnet, plan, diffusion, peak)))
-
-
-def split_into_lesions(marked: Mask, suspicion: Volume, around: Surroundings, min_ml: float) -> list[Mask]:
-    """The connected parts that are large enough and belong to the gland, the most suspicious first."""
-    components = cc3d.connected_components(marked & (around.depth_mm <= _MAX_REACH_MM), connectivity=18)
-    counts = np.bincount(components.ravel())
-    at_gland = np.bincount(components[around.depth_mm <= _AT_GLAND_MM], minlength=len(counts))
-    kept = (counts * suspicion.grid.voxel_ml >= min_ml) & (at_gland >= _MIN_SHARE_AT_GLAND * counts)
-    masks = [components == label for label in np.flatnonzero(kept) if label]
-    return sorted(masks, key=lambda mask: -suspicion.voxels[mask].max())[:_MAX_CANDIDATES]
+def with_neighbouring_slices(logit: Floats) -> Floats:
+    """Raises each voxel by the evidence just above and below it. No neighbour counts for more than the voxel itself."""
+    support = np.zeros_like(logit)
+    step = np.diff(logit, axis=0)
+    support[:-1] += np.exp(np.minimum(step, 0))
+    support[1:] += np.exp(np.minimum(-step, 0))
+    return np.asarray(logit + _NEIGHBOUR_WEIGHT * np.log1p(support))

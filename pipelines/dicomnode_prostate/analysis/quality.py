@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dicomnode.errors import UnusableImagesError
-from dicomnode.imaging.grid import Floats, Grid, bounding_box
+from dicomnode.imaging.grid import Floats, Grid, Mask, bounding_box
 from dicomnode.imaging.volume import Volume
+from dicomnode_prostate.analysis.scanner_effects import noise_floor
 from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
+from dicomnode_prostate.anatomy.zones import Anatomy
 from dicomnode_prostate.selection.exam import Diffusion
 from dicomnode_prostate.selection.series import HIGH_B
 
@@ -21,53 +22,65 @@ _VOID_SIGNAL = 0.2
 _MAX_VOID = 0.25
 _MAX_ADC_NOISE = 280.0
 _MAX_SIGNAL_NOISE = 0.3
+# Below this, the tissue's own signal is under three quarters of the noise, and a cancer may not stand out.
+_MIN_SIGNAL_OVER_FLOOR = 1.25
 _NOISE_SCALE_MM = (0, 2, 2)
 # In a gland, a high-b image is dark where the ADC is high. T2, low-b and ADC images are bright there.
 _MAX_CORRELATION = 0.45
 _PLAUSIBLE_GLAND_ADC = (550.0, 2300.0)
+_ENDS = (("apex", "base"), ("front", "back"), ("right", "left"))
 
 
 @dataclass(frozen=True)
 class Quality:
+    """The sextants that cannot be assessed, each with its reason, and sentences for the report."""
+
     unassessable: dict[Sextant, str]
     notes: list[str]
 
 
-def assess(gland: Volume, sextant_index: NDArray[np.uint8], t2: Grid, diffusion: Diffusion) -> Quality:
-    """`sextant_index` is on the gland's grid. Raises UnusableImagesError where no sextant can be assessed."""
-    notes: list[str] = []
-    cut_levels = _levels_cut_off(gland, t2, notes)
-    sextants, region, gland = sextant_index[gland.voxels], gland.grid, gland.cropped(bounding_box(gland.voxels))
-    points = gland.grid.to_lps(np.argwhere(gland.voxels))
-    covered = _inside(diffusion.adc.grid, points) & _inside(diffusion.weighted.grid, points)
-    if not covered.any():
-        raise UnusableImagesError("the diffusion images do not cover the gland")
-    adc, signal = (image.resampled(gland.grid).voxels[gland.voxels] for image in (diffusion.adc, diffusion.weighted))
-    median_adc = float(np.median(adc[covered]))
-    if not _PLAUSIBLE_GLAND_ADC[0] <= median_adc <= _PLAUSIBLE_GLAND_ADC[1]:
-        raise UnusableImagesError(f"the gland's median ADC, {median_adc:.0f} um2/s, is not that of prostate tissue")
-    usual_signal = float(np.percentile(signal[covered], 75))
-    void = covered & ((adc < _VOID_ADC) | (signal <= _VOID_SIGNAL * usual_signal))
-    tissue = covered & ~void
-    if tissue.sum() < 2 or np.ptp(signal[tissue]) == 0 or np.ptp(adc[tissue]) == 0:
-        raise UnusableImagesError("the diffusion images are blank over the gland")
-    if diffusion.b_value >= HIGH_B and np.corrcoef(adc[tissue], signal[tissue])[0, 1] > _MAX_CORRELATION:
-        raise UnusableImagesError("the high-b image does not look diffusion-weighted: it is bright where the ADC is")
-    adc_noise, signal_noise = (_noise(image, gland, region) for image in (diffusion.adc, diffusion.weighted))
-    noise = np.maximum(adc_noise / _MAX_ADC_NOISE, signal_noise / (_MAX_SIGNAL_NOISE * usual_signal))
+@dataclass(frozen=True)
+class _GlandVoxels:
+    """Each array has a value for each voxel of the gland."""
 
+    covered: Mask
+    void: Mask
+    signal: Floats
+    noise: Floats
+    """As a share of the limit."""
+    floor: float
+
+
+@dataclass(frozen=True)
+class _T2Edges:
+    reached: list[str]
+    """The ends of the gland that touch an edge of the T2."""
+    cut_off: set[str]
+    """The levels and sides at which the T2 ends while the gland is still wide."""
+
+
+def assess(anatomy: Anatomy, t2: Grid, diffusion: Diffusion) -> Quality:
+    """Raises UnusableImagesError where no sextant can be assessed."""
+    edges = _t2_edges(anatomy.gland, t2)
+    voxels = _read_gland(anatomy.gland, diffusion)
+    labels = anatomy.sextant_index[anatomy.gland.voxels]
+    notes = [
+        f"The gland reaches the edge of the T2 at the {end}, so its volume may be too low." for end in edges.reached
+    ]
     unassessable = {}
-    for index, sextant in enumerate(SEXTANTS):
-        own = sextants == index
-        uncovered = 1 - covered[own].mean() if own.any() else 1.0
-        if sextant.level in cut_levels or sextant.side in cut_levels:
+    for sextant in SEXTANTS:
+        inside = labels == sextant.label
+        uncovered = 1 - voxels.covered[inside].mean() if inside.any() else 1.0
+        if sextant.level in edges.cut_off or sextant.side in edges.cut_off:
             unassessable[sextant] = "the T2 ends within the gland"
         elif uncovered > _MAX_UNCOVERED:
             unassessable[sextant] = f"{uncovered:.0%} of it lies outside the diffusion images"
-        elif void[own].mean() > _MAX_VOID:
-            unassessable[sextant] = f"{void[own].mean():.0%} of it has no diffusion signal"
-        elif np.median(noise[own]) > 1:
+        elif voxels.void[inside].mean() > _MAX_VOID:
+            unassessable[sextant] = f"{voxels.void[inside].mean():.0%} of it has no diffusion signal"
+        elif np.median(voxels.noise[inside]) > 1:
             unassessable[sextant] = "its diffusion images are too noisy"
+        elif np.percentile(voxels.signal[inside], 75) < _MIN_SIGNAL_OVER_FLOOR * voxels.floor:
+            unassessable[sextant] = "its high-b signal is hardly above the noise"
         elif uncovered > _NOTED_UNCOVERED:
             notes.append(f"{uncovered:.0%} of the {sextant.words} lies outside the diffusion images.")
     if len(unassessable) == len(SEXTANTS):
@@ -76,30 +89,52 @@ def assess(gland: Volume, sextant_index: NDArray[np.uint8], t2: Grid, diffusion:
     return Quality(unassessable, notes)
 
 
-def _noise(image: Volume, gland: Volume, region: Grid) -> Floats:
+def _read_gland(gland: Volume, diffusion: Diffusion) -> _GlandVoxels:
+    """Raises UnusableImagesError for diffusion images that are not those of a prostate."""
+    region = gland.grid
+    gland = gland.cropped(bounding_box(gland.voxels))
+    adc = diffusion.adc.resampled(gland.grid, outside=np.nan).voxels[gland.voxels]
+    signal = diffusion.weighted.resampled(gland.grid, outside=np.nan).voxels[gland.voxels]
+    covered = np.isfinite(adc) & np.isfinite(signal)
+    if not covered.any():
+        raise UnusableImagesError("the diffusion images do not cover the gland")
+    median_adc = float(np.median(adc[covered]))
+    if not _PLAUSIBLE_GLAND_ADC[0] <= median_adc <= _PLAUSIBLE_GLAND_ADC[1]:
+        raise UnusableImagesError(f"the gland's median ADC, {median_adc:.0f} um2/s, is not that of prostate tissue")
+
+    usual_signal = float(np.percentile(signal[covered], 75))
+    void = covered & ((adc < _VOID_ADC) | (signal <= _VOID_SIGNAL * usual_signal))
+    tissue = covered & ~void
+    if tissue.sum() < 2 or np.ptp(signal[tissue]) == 0 or np.ptp(adc[tissue]) == 0:
+        raise UnusableImagesError("the diffusion images are blank over the gland")
+    if diffusion.b_value >= HIGH_B and np.corrcoef(adc[tissue], signal[tissue])[0, 1] > _MAX_CORRELATION:
+        raise UnusableImagesError("the high-b image does not look diffusion-weighted: it is bright where the ADC is")
+
+    near_adc = diffusion.adc.cropped(diffusion.adc.grid.box_around(region))
+    near_weighted = diffusion.weighted.cropped(diffusion.weighted.grid.box_around(region))
+    adc_noise = _noise(near_adc, gland) / _MAX_ADC_NOISE
+    signal_noise = _noise(near_weighted, gland) / (_MAX_SIGNAL_NOISE * usual_signal)
+    upright = near_weighted.resampled(near_weighted.grid.upright())
+    floor = noise_floor(upright, gland.resampled(upright.grid))
+    return _GlandVoxels(covered, void, np.nan_to_num(signal), np.maximum(adc_noise, signal_noise), floor)
+
+
+def _noise(image: Volume, gland: Volume) -> Floats:
     """How far each voxel of the gland lies from its neighbours."""
-    near = image.cropped(image.grid.box_around(region))
-    deviation = near.with_voxels(np.abs(near.voxels - near.smoothed(_NOISE_SCALE_MM).voxels))
+    deviation = image.with_voxels(np.abs(image.voxels - image.smoothed(_NOISE_SCALE_MM).voxels))
     return np.asarray(deviation.resampled(gland.grid).voxels[gland.voxels])
 
 
-def _inside(grid: Grid, points_lps_mm: Floats) -> NDArray[np.bool_]:
-    indices = grid.to_index(points_lps_mm)
-    return np.asarray(((indices >= -0.5) & (indices <= np.array(grid.shape) - 0.5)).all(axis=1))
-
-
-def _levels_cut_off(gland: Volume, t2: Grid, notes: list[str]) -> set[str]:
-    """The levels and sides at which the T2 ends while the gland is still wide."""
+def _t2_edges(gland: Volume, t2: Grid) -> _T2Edges:
     upright = t2.upright()
     first = np.round(upright.to_index(gland.grid.origin_lps_mm)).astype(int)
-    ends = (("apex", "base"), ("front", "back"), ("right", "left"))
-    cut = set()
-    for axis, names in enumerate(ends):
+    edges = _T2Edges([], set())
+    for axis, ends in enumerate(_ENDS):
         areas = gland.voxels.sum(axis=tuple(other for other in range(3) if other != axis))
         at_edges = (first[axis] == 0, first[axis] + len(areas) == upright.shape[axis])
-        for name, area, at_edge in zip(names, areas[[0, -1]], at_edges, strict=True):
-            if at_edge and area > _MAX_AREA_AT_END * areas.max():
-                cut |= {"left", "right"} if axis == 1 else {name}
+        for end, area, at_edge in zip(ends, areas[[0, -1]], at_edges, strict=True):
             if at_edge and area:
-                notes.append(f"The gland reaches the edge of the T2 at the {name}, so its volume may be too low.")
-    return cut
+                edges.reached.append(end)
+            if at_edge and area > _MAX_AREA_AT_END * areas.max():
+                edges.cut_off.update({"left", "right"} if end in ("front", "back") else {end})
+    return edges
