@@ -3,13 +3,14 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import Annotated, NoReturn
 
 import typer
 
 from dicomnode import __version__
-from dicomnode.cli import demo, doctor, inspect, logins, operate, pull, replay, run, serve, status
+from dicomnode.cli import demo, doctor, erase, inspect, logins, operate, pull, replay, run, serve, status
 from dicomnode.errors import NodeError, UsageError, describe_file_error
 from dicomnode.system.console import say, warn
 from dicomnode.system.garbage import collect_seldom, keep_what_is_loaded
@@ -24,11 +25,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_ON_STUDIES = (serve.serve, run.run, inspect.inspect, demo.demo, replay.replay)
-_ON_A_NODE = (status.status, operate.retry, operate.withdraw, operate.confirm, operate.audit, pull.pull, serve.worker)
-for command in (*_ON_STUDIES, *_ON_A_NODE, doctor.doctor, logins.password):
-    app.command()(command)
-app.command("open")(logins.open_page)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "serve": serve.serve,
+    "open": logins.open_page,
+    "run": run.run,
+    "inspect": inspect.inspect,
+    "demo": demo.demo,
+    "replay": replay.replay,
+    "status": status.status,
+    "retry": operate.retry,
+    "withdraw": operate.withdraw,
+    "confirm": operate.confirm,
+    "audit": operate.audit,
+    "erase": erase.erase,
+    "pull": pull.pull,
+    "worker": serve.worker,
+    "doctor": doctor.doctor,
+    "password": logins.password,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
 for plugin in entry_points(group="dicomnode.commands"):
     app.command(plugin.name)(plugin.load())
 
