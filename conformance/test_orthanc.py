@@ -2,11 +2,16 @@
 
 from collections import Counter
 
+import pytest
+
 from dicomnode.imaging.files import read_studies
 from tests.support import needs
-from tests.support.processes import Node, toy_node, until
+from tests.support.ports import free_port
+from tests.support.processes import Node, reports, toy_node, until
 from tests.support.servers import Orthanc, certificates, orthanc_tls, storescu, storescu_tls, toml_table
-from tests.support.studies import encoded, phantom, small_study, write_study
+from tests.support.studies import encoded, phantom, repeated, small_study, write_study
+
+pytestmark = pytest.mark.slow
 
 
 def test_each_real_study_ends_with_one_result_set_in_orthanc(data, processor, tmp_path):
@@ -78,3 +83,22 @@ def test_pull_fetches_by_accession_number_and_date_and_delivers_only_if_asked(tm
             datasets, uid = studies["A2"]
             node.send(datasets)
             until(lambda: len(orthanc.instance_ids(uid)) == 4)
+
+
+def test_a_private_class_does_not_stop_a_pull_and_a_failed_pull_does_not_silence_the_live_study(tmp_path, pacs):
+    with_csa, with_csa_uid = small_study(AccessionNumber="B1")
+    live, live_uid = small_study(AccessionNumber="B2")
+    csa_object = repeated(with_csa[:1], 99, SOPClassUID="1.3.12.2.1107.5.9.1")
+    with Orthanc(tmp_path) as orthanc, toy_node(tmp_path, pacs.port) as node:
+        orthanc.add(map(encoded, [*csa_object, *with_csa, *live]))
+
+        def pull(port, number, expect):
+            orthanc.http.put("/modalities/node", json={"AET": "DICOMNODE", "Host": "127.0.0.1", "Port": port})
+            return node.command("pull", orthanc.address, "--accession", number, expect=expect).stdout
+
+        assert "B2: FAILED" in pull(free_port(), "B2", expect=1)
+        node.send(live)
+        until(lambda: reports(pacs, live_uid))
+        assert "B1: 4 objects" in pull(node.port, "B1", expect=0)
+        assert node.outcome(with_csa_uid)["state"] == "analysed"
+        assert reports(pacs, with_csa_uid) == []

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
     from dicomnode.network.outgoing import Outgoing
+    from dicomnode.node.admin.status import StudySummary
     from dicomnode.pipeline import Pipeline
     from dicomnode.settings.model import Settings
     from dicomnode.settings.peers import Peer
@@ -60,7 +61,7 @@ def demo(
         _save(pacs.received, out)
     findings = next(filter(None, map(pipeline.read_report, pacs.received)), None)
     if findings is None:
-        say(f"Nothing was sent. The study is recorded as {outcome['state'].replace('_', ' ')}: {outcome['reason']}")
+        say(f"Nothing was sent. The study is recorded as {outcome.state.replace('_', ' ')}: {outcome.reason}")
         raise typer.Exit(Exit.NOT_ANALYSED)
     say(f"{seconds:.1f} s after the last image. The report says:", "", *pipeline.describe(findings))
     if findings.status is not Status.ANALYSED:
@@ -71,7 +72,6 @@ def _demo_settings(data_dir: Path, pacs: "Peer", models: Path | None, device: st
     """Only the analysis is taken from the environment, so that it cannot send the demo to a real PACS or database."""
     from dicomnode.settings.model import Settings, load_settings
     from dicomnode.settings.peers import Waits
-    from dicomnode.settings.web import Web
 
     given = load_settings(models=models, device=device)
     return Settings(
@@ -85,7 +85,6 @@ def _demo_settings(data_dir: Path, pacs: "Peer", models: Path | None, device: st
         # The whole study comes on one association, so nothing more is on its way once that has ended.
         waits=Waits(insufficient_s=2, irregular_s=2, complete_s=0.2),
         min_free_mb=0,
-        web=Web(enabled=False),
     )
 
 
@@ -100,29 +99,24 @@ def _files_of(study: Path) -> list["Outgoing"]:
     return files_for_sending(contents.studies[0])
 
 
-def _phantom_of(pipeline: "Pipeline[Any]") -> list["Outgoing"]:
-    from dicomnode.network.outgoing import Outgoing
-
+def _phantom_of(pipeline: "Pipeline[Any]") -> list["Dataset"]:
     say("The study is a drawn phantom, so its findings say nothing about accuracy.")
-    return [Outgoing.from_dataset(dataset) for dataset in pipeline.demo_study()]
+    return pipeline.demo_study()
 
 
-def _wait_for_outcome(settings: "Settings") -> dict[str, Any]:
+def _wait_for_outcome(settings: "Settings") -> "StudySummary":
     from dicomnode.node.admin.status import read_status
+    from dicomnode.node.states import StudyState
     from dicomnode.node.storage import database
-    from dicomnode.node.storage.tables import StudyState
 
     deadline = time.monotonic() + _TIMEOUT_S
     with database.existing(settings) as engine:
         while time.monotonic() < deadline:
             time.sleep(_POLL_S)
-            found = read_status(engine, limit=1)
-            if (
-                found["studies"]
-                and found["studies"][0]["state"] != StudyState.WAITING
-                and not found["pending_deliveries"]
-            ):
-                return dict(found["studies"][0])
+            status = read_status(engine, limit=1)
+            for study in status.studies:
+                if study.state is not StudyState.WAITING and not status.pending_deliveries:
+                    return study
     raise NodeError(f"the node gave no result within {_TIMEOUT_S} s")
 
 

@@ -94,12 +94,14 @@ def _find(
 
 def _fetch(source: "Archive", studies: list["FoundStudy"], settings: "Settings", deliver: bool) -> int:
     """Returns how many failed."""
-    from dicomnode.node.admin.pull import pull_study
+    from dicomnode.node.admin.pull import pull_study, wait_for_backlog
     from dicomnode.node.storage import database
+    from dicomnode.node.storage.data_folder import DataFolder
 
     failed_count = 0
     with database.existing(settings) as engine:
         for position, study in enumerate(studies, 1):
+            wait_for_backlog(engine, DataFolder(settings.data_dir))
             try:
                 outcome = pull_study(engine, source, study, deliver, operator())
             except NodeError as error:

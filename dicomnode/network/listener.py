@@ -151,9 +151,3 @@ class Listener(socketserver.ThreadingTCPServer):
             self._free_places.release()
             self._handlers.on_end(sender, released)
         link.send(A_RELEASE_RP().encode())
-
-
-def listen(title: str, address: tuple[str, int], on_store: Any, policy: AccessPolicy) -> Listener:
-    """Until service.py calls Intake.listen."""
-    listener: Listener = on_store.__self__.listen(policy.tls)
-    return listener

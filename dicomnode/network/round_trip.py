@@ -60,12 +60,6 @@ class Inbox:
         return None
 
 
-def read_for_sending(study: Study) -> list[Dataset]:
-    """The objects of a study as data sets, for a caller that changes them before `send_study`."""
-    with _naming_damage():
-        return [instance.read() for instance in study.instances]
-
-
 def files_for_sending(study: Study) -> list[Outgoing]:
     """The objects of a study as they are in their files."""
     objects = []

@@ -39,6 +39,7 @@ _REJECTION_REASONS = {
 
 Kind = tuple[str, str]
 """A SOP class and a transfer syntax."""
+Sendable = Dataset | Outgoing
 
 
 class UnreachableError(NodeError):
@@ -225,26 +226,24 @@ def _context_ids(results: list[PresentationContext]) -> dict[Kind, int]:
     return {(str(context.abstract_syntax), context.transfer_syntax[0]): context.context_id or 0 for context in accepted}
 
 
-def kind_of(dataset: Dataset) -> Kind:
-    """What must be proposed to send a data set as it is."""
-    return dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID
+def kind_of(item: Sendable) -> Kind:
+    """What must be proposed to send an object as it is."""
+    if isinstance(item, Outgoing):
+        return item.sop_class_uid, item.syntax
+    return item.SOPClassUID, item.file_meta.TransferSyntaxUID
 
 
-def store(association: Association, dataset: Dataset) -> Answer:
-    """Sends one data set by C-STORE."""
-    return association.store(Outgoing.from_dataset(dataset))
+def store(association: Association, item: Sendable) -> Answer:
+    """Sends one object by C-STORE."""
+    return association.store(item if isinstance(item, Outgoing) else Outgoing.from_dataset(item))
 
 
-def send_study(
-    objects: Sequence[Dataset | Outgoing], node: Peer, calling_title: str, tls: ssl.SSLContext | None = None
-) -> None:
+def send_study(objects: Sequence[Sendable], node: Peer, calling_title: str, tls: ssl.SSLContext | None = None) -> None:
     """Sends all objects on one association. Raises NodeError at the first that is not stored."""
-    encoded = [item if isinstance(item, Outgoing) else Outgoing.from_dataset(item) for item in objects]
-    kinds = [(outgoing.sop_class_uid, outgoing.syntax) for outgoing in encoded]
     try:
-        with associated(node, calling_title, kinds, tls) as association:
-            for outgoing in encoded:
-                answer = association.store(outgoing)
+        with associated(node, calling_title, map(kind_of, objects), tls) as association:
+            for item in objects:
+                answer = store(association, item)
                 if answer.outcome is not Outcome.STORED:
                     raise NodeError(answer.detail)
     except NodeError as error:

@@ -6,7 +6,6 @@ import ssl
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from pathlib import Path
 
 import httpx
 from pydicom.uid import ExplicitVRLittleEndian
@@ -40,16 +39,6 @@ def open_transport(destination: Destination, calling_title: str, sop_classes: It
         transport = _HttpTransport(destination)
     with closing(transport):
         yield transport.send
-
-
-Courier = Callable[[Path], Answer]
-
-
-@contextmanager
-def courier(destination: Destination, calling_title: str, sop_classes: Iterable[str]) -> Iterator[Courier]:
-    """Until delivery has moved to open_transport."""
-    with open_transport(destination, calling_title, sop_classes) as send:
-        yield lambda path: send(path.read_bytes())
 
 
 def tls_towards(destination: Destination) -> ssl.SSLContext | None:

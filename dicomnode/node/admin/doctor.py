@@ -17,17 +17,25 @@ from dicomnode.errors import NodeError
 from dicomnode.network.causes import describe_os_error
 from dicomnode.network.probes import probe_http, refused_classes
 from dicomnode.network.tls import server_context
+from dicomnode.node.admin import checkup
 from dicomnode.node.admin.status import read_status
+from dicomnode.node.health import FaultKind
 from dicomnode.node.routing import Route, Routes
 from dicomnode.node.storage import database
 from dicomnode.node.storage.data_folder import DataFolder
 from dicomnode.pipeline import Pipeline, load_pipeline
 from dicomnode.processing.processor import ProcessingRequest, Processor
-from dicomnode.processing.report_text import read_template
-from dicomnode.processing.report_text import report_text as site_text
+from dicomnode.processing.report_text import read_template, site_text
 from dicomnode.settings.model import Settings
 
 _OPEN_TO_OTHERS = 0o077
+# The disk has a check of its own.
+_SUBJECTS = {
+    FaultKind.INDEX: "Database",
+    FaultKind.STALLED: "Queue",
+    FaultKind.QUEUE: "Queue",
+    FaultKind.ASSOCIATIONS: "Callers",
+}
 
 
 class Verdict(StrEnum):
@@ -126,8 +134,13 @@ def _disk(settings: Settings) -> str:
 
 def _records(settings: Settings) -> Iterator[Finding]:
     """The index, the queue and the callers that were turned away."""
-    fix = "Check database_url and its server, or start the node to migrate."
-    yield _Check("Database", partial(_database, settings), fix).run()
+    faults = checkup.faults(settings)
+    if not any(fault.kind is FaultKind.INDEX for fault in faults):
+        fix = "Check database_url and its server, or start the node to migrate."
+        yield _Check("Database", partial(_database, settings), fix).run()
+    for fault in faults:
+        if fault.kind is not FaultKind.DISK:
+            yield Finding(Verdict.FAULT, _SUBJECTS[fault.kind], fault.what, fault.fix)
 
 
 def _database(settings: Settings) -> str:
@@ -139,8 +152,8 @@ def _database(settings: Settings) -> str:
             return first_start
         database.require_current_format(engine)
         status = read_status(engine, 1)
-    study_count = sum(status["counts"].values())
-    return f"{study_count} studies, {status['pending_deliveries']} deliveries pending, {len(status['workers'])} workers"
+    study_count = sum(status.counts.values())
+    return f"{study_count} studies, {status.pending_deliveries} deliveries pending, {len(status.workers)} workers"
 
 
 def _port(settings: Settings) -> str:
@@ -173,7 +186,7 @@ def _card(settings: Settings) -> Iterator[Finding]:
 def _models(settings: Settings) -> str:
     processor = Processor(settings)
     analyser = processor.analyser
-    placement = getattr(analyser, "placement", None)
+    placement = analyser.placement
     found = f"they load, and run on {placement}" if placement else "they load"
     study = processor.demo_study()
     if study is None:

@@ -6,13 +6,14 @@ from datetime import date, timedelta
 
 import sqlalchemy as sa
 
-from dicomnode.errors import UsageError
-from dicomnode.network.archive import Archive, FoundStudy
-from dicomnode.node.storage import records
-from dicomnode.node.storage.records import AuditEvent
-from dicomnode.node.storage.tables import StudyState, studies
+from dicomnode.errors import NodeError, UsageError
+from dicomnode.network.archive import Archive, FoundStudy, NothingMovedError
+from dicomnode.network.sender import UnreachableError
+from dicomnode.node.admin.pull_records import begin_pull, finish_pull
+from dicomnode.node.storage import queries
+from dicomnode.node.storage.data_folder import DataFolder
 
-_MOVE_TIMEOUT_S = 1800
+_POLL_S = 0.5
 _MAX_BACKLOG = 4
 _MAX_DAYS = 36_600
 _DAY = r"(\d{4})[-./]?(\d\d)[-./]?(\d\d)"
@@ -36,34 +37,30 @@ def parse_dates(text: str) -> list[date]:
     return [first + timedelta(days) for days in range(day_count)]
 
 
-def pull_study(engine: sa.Engine, archive: Archive, study: FoundStudy, deliver: bool, actor: str) -> str:
-    """The row comes first, so that the node knows the images for pulled ones when they arrive."""
-    _wait_for_backlog(engine)
-    with engine.begin() as connection:
-        known = sa.select(studies.c.id).where(studies.c.uid == study.study_uid, studies.c.replay == sa.false())
-        if (study_id := connection.execute(known).scalar()) is None:
-            row = {"uid": study.study_uid, "caller": archive.peer.ae_title, "state": StudyState.REQUESTED}
-            row |= records.identity_columns(study.accession_number, "", "")
-            insert = sa.insert(studies).values(**row, last_arrival_at=time.time())
-            study_id = connection.execute(insert.returning(studies.c.id)).scalar_one()
-        before = records.lock_study(connection, study_id)
-        if before.state != StudyState.REQUESTED and not before.pull_unfinished:
-            return f"the node has it already, as study {study_id}"
-        marks = {"pulled_until": time.time() + _MOVE_TIMEOUT_S, "silent": not deliver, "pull_unfinished": True}
-        records.update(connection, studies, study_id, **marks)
-        records.record(
-            connection, time.time(), study_id, AuditEvent.PULLED, actor, source=str(archive.peer), deliver=deliver
-        )
-    # If this fails, the marks stay: the archive may still be sending, and that must not count as a live study.
-    count = archive.move(study).count
-    with engine.begin() as connection:
-        records.update(connection, studies, study_id, pulled_until=time.time(), pull_unfinished=False)
-    return f"{count} objects, as study {study_id}"
-
-
-def _wait_for_backlog(engine: sa.Engine) -> None:
-    while True:
+def wait_for_backlog(engine: sa.Engine, folder: DataFolder) -> None:
+    """Keeps an archive from filling the disk faster than the node works. Raises NodeError once the node has stopped."""
+    while folder.is_claimed():
         with engine.connect() as connection:
-            if records.count_queued(connection) < _MAX_BACKLOG:
+            if queries.count_queued(connection) < _MAX_BACKLOG:
                 return
-        time.sleep(0.5)
+        time.sleep(_POLL_S)
+    raise NodeError("the node has stopped; start it, and pull again to fetch the rest")
+
+
+def pull_study(engine: sa.Engine, archive: Archive, study: FoundStudy, deliver: bool, actor: str) -> str:
+    """Fetches a study unless the node has it, and says what came of that. Raises NodeError."""
+    study_id, is_wanted = begin_pull(
+        engine, study.study_uid, study.accession_number, archive.peer.ae_title, str(archive.peer), deliver, actor
+    )
+    if not is_wanted:
+        return f"the node has it already, as study {study_id}"
+    try:
+        moved = archive.move(study)
+    except BaseException as error:
+        # After any other fault, and after Ctrl-C, the archive may still be sending.
+        nothing_moved = isinstance(error, UnreachableError | NothingMovedError)
+        finish_pull(engine, study_id, succeeded=False, nothing_moved=nothing_moved)
+        raise
+    finish_pull(engine, study_id, succeeded=True)
+    unsent = f"; the archive could not send {moved.failed_count} more" if moved.failed_count else ""
+    return f"{moved.count} objects, as study {study_id}{unsent}"

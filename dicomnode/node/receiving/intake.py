@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydicom.uid import KeyObjectSelectionDocumentStorage
 
@@ -79,7 +79,6 @@ class Intake:
         self._lock = threading.Lock()
         # The header of a large object can take much memory, so one is read at a time.
         self._reading_large_object = threading.Lock()
-        self._old: dict[Any, Sender] = {}
 
     def listen(self, tls: ssl.SSLContext | None) -> Listener:
         """Opens the node's DICOM port."""
@@ -236,17 +235,6 @@ class Intake:
             study_uid = study_uid_of(io.BytesIO(received.start))
             self._report(Refused(incoming.sender, self._node.clock(), study_uid, received.sop_instance_uid, reason))
         return status
-
-    # Until the service and the bench have moved.
-    admits_address = admits = None
-
-    def on_store(self, association: Any, received: Received) -> int:
-        sender = Sender(association.requestor.ae_title, association.requestor.address)
-        return self.store(self._old.setdefault(association, sender), received)
-
-    def close_ended(self) -> None:
-        for association in [one for one in self._old if not one.is_alive()]:
-            self.end(self._old.pop(association), association.is_released)
 
 
 def _of_a_note(received: Received) -> Iterator[bytes]:

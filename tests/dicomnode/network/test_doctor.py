@@ -73,7 +73,11 @@ def test_it_names_the_cause_for_each_destination(examined, tmp_path, pacs):
     assert sum(finding.verdict is Verdict.FAULT for finding in found.values()) == 4
 
 
-def test_a_template_that_fails_is_a_fault_and_one_that_only_speaks_of_failing_is_not(examined, tmp_path):
+@pytest.mark.slow
+def test_a_template_that_fails_is_a_fault_and_one_that_speaks_of_that_is_not(
+    examined, tmp_path, processor, monkeypatch
+):
+    monkeypatch.setattr("dicomnode.node.admin.doctor.Processor", lambda settings: processor)
     template = tmp_path / "report.jinja"
     template.write_text("The last template failed the audit.")
     assert examined(report_template=template)["Models"].verdict is Verdict.OK
@@ -100,8 +104,8 @@ def test_it_reports_refused_callers_and_a_corrupt_or_deleted_index(tmp_path):
         for path in node.data_dir.glob("index.sqlite-*"):
             path.unlink()
         index.write_bytes(b"junk" * 4096)
-        assert "damaged" in doctor(1)
+        assert "FAULT  Database: the index cannot be used" in doctor(1)
         index.unlink()
         shown = doctor(1)
-    assert "missing" in shown
+    assert "was deleted" in shown
     assert "ok     Database" not in shown

@@ -74,10 +74,8 @@ def statuses_by_pynetdicom(node, datasets, syntax=uid.ExplicitVRLittleEndian, **
 
 
 def statuses(node, objects):
-    objects = [item if isinstance(item, Outgoing) else Outgoing.from_dataset(item) for item in objects]
-    kinds = [(outgoing.sop_class_uid, outgoing.syntax) for outgoing in objects]
-    with sender.associated(node.address, "SCANNER", kinds) as association:
-        return [association.store(outgoing).status for outgoing in objects]
+    with sender.associated(node.address, "SCANNER", map(sender.kind_of, objects)) as association:
+        return [sender.store(association, item).status for item in objects]
 
 
 def of_class(sop_class, **attributes):
