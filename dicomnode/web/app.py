@@ -11,14 +11,25 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from dicomnode.errors import where_it_failed
+from dicomnode.errors import NodeError, where_it_failed
 from dicomnode.node import metrics
 from dicomnode.node.context import NodeContext
+from dicomnode.node.reading.case import NoSuchStudyError
+from dicomnode.node.reading.reading_room import AnalysisReplacedError, DraftChangedError, NameNeededError, ReadingRoom
 from dicomnode.web import guards
-from dicomnode.web.rendering import page
+from dicomnode.web.reading import reading_routes
+from dicomnode.web.rendering import page, sentence
 from dicomnode.web.sessions import Sessions
 from dicomnode.web.sign_in import ask_to_sign_in, sign_in_routes
 from dicomnode.web.studies import study_routes
+from dicomnode.web.worklist import worklist_routes
+
+# The refusals that the page's scripts react to.
+_KINDS: dict[type[NodeError], str] = {
+    AnalysisReplacedError: "analysis_replaced",
+    DraftChangedError: "draft_changed",
+    NameNeededError: "name_needed",
+}
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +63,20 @@ def create_app(node: NodeContext, faults: Callable[[], list[str]]) -> FastAPI:
     def refused(request: Request, error: HTTPException) -> Response:
         return _refusal(request, error.status_code, error.detail)
 
+    @app.exception_handler(NodeError)
+    def not_done(request: Request, error: NodeError) -> Response:
+        status = 404 if isinstance(error, NoSuchStudyError) else 409
+        return _refusal(request, status, sentence(str(error)), _KINDS.get(type(error)))
+
     @app.exception_handler(RequestValidationError)
     def not_an_address(request: Request, error: Exception) -> Response:
         return _refusal(request, 404, "There is no such page.")
 
     app.include_router(_health_routes(node, faults))
     app.include_router(sign_in_routes(node))
-    app.include_router(study_routes(node), dependencies=[Depends(guards.signed_in)])
+    room = ReadingRoom(node)
+    for router in (worklist_routes(node), study_routes(node, room), reading_routes(node, room)):
+        app.include_router(router, dependencies=[Depends(guards.signed_in)])
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     return app
 
@@ -67,9 +85,9 @@ def _is_from_script(request: Request) -> bool:
     return guards.TOKEN_HEADER in request.headers
 
 
-def _refusal(request: Request, status: int, message: str) -> Response:
+def _refusal(request: Request, status: int, message: str, kind: str | None = None) -> Response:
     if _is_from_script(request):
-        return JSONResponse({"message": message}, status)
+        return JSONResponse({"message": message, "kind": kind}, status)
     return page(request, "message.html", status, message=message)
 
 

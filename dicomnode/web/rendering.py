@@ -1,24 +1,25 @@
 """Pages from templates. Everything that goes into one is escaped."""
 
+import io
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from fastapi import Request
+from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader
 
+from dicomnode.node.reading.drafts import number_text
 from dicomnode.web.guards import gate_of
 
-
-def _local_time(moment: float | str | None) -> str:
-    if moment is None:
-        return ""
-    at = datetime.fromisoformat(moment) if isinstance(moment, str) else datetime.fromtimestamp(moment, UTC)
-    return f"{at.astimezone():%Y-%m-%d %H:%M:%S}"
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
-def _duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
+def _local_time(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
@@ -36,8 +37,22 @@ def _words(name: str) -> str:
     return name.replace("_", " ")
 
 
+def sentence(message: str) -> str:
+    """A message of the node, with a capital letter and a full stop."""
+    ending = "" if message.endswith((".", "?")) else "."
+    return f"{message[:1].upper()}{message[1:]}{ending}"
+
+
 _TEMPLATES = Environment(loader=PackageLoader("dicomnode.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
-_TEMPLATES.filters |= {"time": _local_time, "duration": _duration, "date": _date, "words": _words, "person": _person}
+_TEMPLATES.filters |= {
+    "time": _local_time,
+    "duration": _duration,
+    "date": _date,
+    "words": _words,
+    "person": _person,
+    "sentence": sentence,
+    "number": number_text,
+}
 
 
 def fragment(request: Request, template: str, **values: object) -> str:
@@ -55,3 +70,11 @@ def page(request: Request, template: str, status: int = 200, **values: object) -
     if not gate.cookie(request):
         gate.set_cookie(response, cookie, lifetime_s=None)
     return response
+
+
+def as_png(picture: "Image | None") -> Response:
+    if picture is None:
+        raise HTTPException(404, "There is no such picture.")
+    buffer = io.BytesIO()
+    picture.save(buffer, "PNG", compress_level=1)
+    return Response(buffer.getvalue(), media_type="image/png")

@@ -1,149 +1,136 @@
-"""The pages of studies, their pictures, and what a reader can do there."""
+"""The page of one study, its state for the page to follow, and what an administrator can ask of it."""
 
-import io
+import hashlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from enum import StrEnum
 
-import sqlalchemy as sa
-from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
-from fastapi.responses import RedirectResponse
-from pydantic import ValidationError
+from fastapi import APIRouter, HTTPException, Request, Response
+from pydantic import BaseModel
 
-from dicomnode.clinical import Clinical, Review, parse_psa
 from dicomnode.errors import NodeError
-from dicomnode.node.admin import status
 from dicomnode.node.admin.actions import Actions
-from dicomnode.node.admin.audit import write_decisions
-from dicomnode.node.admin.status import Shown
 from dicomnode.node.context import NodeContext
-from dicomnode.node.storage.tables import studies
-from dicomnode.system.tables import ENCODING
-from dicomnode.web.guards import Form, SignedIn
-from dicomnode.web.rendering import page
-from dicomnode.web.study_page import StudyPages
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-_PAGE_SIZE = 50
-
-Id = Annotated[int, Path(ge=0, lt=2**31)]
+from dicomnode.node.reading.case import Case
+from dicomnode.node.reading.details import read_details
+from dicomnode.node.reading.reading_room import ReadingRoom, describe_change
+from dicomnode.node.reading.report import Report
+from dicomnode.node.states import DeliveryState
+from dicomnode.node.storage.result_folder import LostResultError
+from dicomnode.web.guards import JsonBody, SignedIn
+from dicomnode.web.rendering import as_png, fragment, page, sentence
+from dicomnode.web.requests import NamedRequest, StudyId, parse_body
 
 
-def study_routes(node: NodeContext) -> APIRouter:
-    router, pages = APIRouter(), StudyPages(node)
+class Command(StrEnum):
+    """What an administrator can ask of a study."""
 
-    def listing(request: Request, select: Callable[[sa.Connection], Any], **values: Any) -> Response:
-        with node.engine.connect() as connection:
-            rows = select(connection)
-            shown = zip(rows, status.described(connection, rows[:_PAGE_SIZE]), strict=False)
-            values |= {"rows": list(shown), "more": len(rows) > _PAGE_SIZE, "held": status.count_held(connection)}
-        return page(request, "studies.html", **values)
+    RESEND = "resend"
+    RERUN = "rerun"
+    RETRY = "retry"
+    WITHDRAW = "withdraw"
+    CONFIRM = "confirm"
 
-    @router.get("/")
-    def all_studies(
-        request: Request,
-        q: str = "",
-        show: Shown = Shown.ALL,
-        number: Annotated[int, Query(alias="page", ge=1, lt=10**6)] = 1,
-    ) -> Response:
-        search, offset = q[:200].replace("\0", ""), (number - 1) * _PAGE_SIZE
-        return listing(
-            request,
-            lambda connection: status.latest_studies(connection, _PAGE_SIZE + 1, show, search, offset),
-            q=search,
-            show=show,
-            number=number,
-        )
 
-    @router.get("/accession/{accession:path}")
-    def by_accession(request: Request, accession: str) -> Response:
-        own = sa.select(studies).where(
-            studies.c.accession_number == accession.replace("\0", "").strip(), ~studies.c.replay
-        )
-        with node.engine.connect() as connection:
-            rows = (
-                connection.execute(own.order_by(studies.c.id.desc()).limit(_PAGE_SIZE)).all()
-                if accession.strip()
-                else []
-            )
-        if not rows:
-            raise HTTPException(404, f"No study has the accession number {accession[:64]}.")
-        if len(rows) == 1:
-            return RedirectResponse(f"/studies/{rows[0].id}", 303)
-        return listing(request, lambda connection: rows, q=accession, show=Shown.ALL, number=1)
+class CommandRequest(NamedRequest):
+    study: str
+    """The study key of the page from which it was asked."""
 
-    @router.get("/studies/{study_id}")
-    def one_study(request: Request, study_id: Id) -> Response:
-        return page(request, "study.html", **pages.values(study_id))
 
-    @router.post("/studies/{study_id}/{action}")
-    def act(request: Request, study_id: Id, action: str, visitor: SignedIn, form: Form) -> Response:
-        values, user = pages.values(study_id), visitor.login
-        name = user or " ".join(form.get("reviewer", "").split())[:64]
-        actions = Actions(node, study_id, name or "web page")
-        steps: dict[str, Callable[[], str]] = {
-            "resend": actions.resend,
-            "rerun": actions.rerun,
-            "withdraw": lambda: (
-                "Withdrawn." + (" What was already sent is listed below." if actions.withdraw() else "")
-            ),
-            "save": lambda: actions.amend(_seen(form), _clinical(form), releasing=False),
-            "release": lambda: actions.amend(_seen(form), _clinical(form, _review(form, values, name)), releasing=True),
-        }
-        if action not in steps:
-            raise HTTPException(404)
+class PolledState(BaseModel):
+    """What the page of a study polls for."""
+
+    study_key: str
+    analysis_key: str
+    """Empty where there is no result to show."""
+    version: str | None
+    change: str | None
+    """What to say if the version is not the one on screen."""
+    stamp: str | None
+    is_busy: bool
+    heading: str
+    records: str
+
+
+def study_routes(node: NodeContext, room: ReadingRoom) -> APIRouter:
+    router = APIRouter(prefix="/studies/{study_id}")
+
+    def open_report(case: Case) -> tuple[Report | None, str | None]:
+        """The report, or else why the result's files cannot be read."""
         try:
-            steps[action]()
-        except NodeError as error:
-            return page(
-                request, "study.html", 409, **values | {"refresh": False}, refusal=str(error), typed=form, reviewer=name
-            )
-        return RedirectResponse(f"/studies/{study_id}", 303)
+            if case.shown:
+                node.result_folder(case.shown)
+            return room.report_of(case), None
+        except LostResultError as error:
+            return None, str(error)
 
-    @router.get("/results/{result_id}/summary.png")
-    def summary(result_id: Id) -> Response:
-        result = pages.result(result_id)
-        return _png(node.pipeline.summary(pages.findings(result, reviewed=True), result.revision))
+    def page_values(case: Case, report: Report | None, lost: str | None) -> dict[str, object]:
+        details = read_details(node.engine, case.study)
+        return {
+            "case": case,
+            "details": details,
+            "summary": details.summary,
+            "revisions": {result.id: result.revision for result in case.history},
+            "study_key": _study_key(case),
+            "analysis_key": report.draft.analysis_key if report else "",
+            "lost": lost,
+        }
 
-    @router.get("/results/{result_id}/slices/{index}.png")
-    def one_slice(result_id: Id, index: Id) -> Response:
-        slices = node.pipeline.slices(pages.findings(pages.result(result_id), reviewed=False))
-        return _png(slices.draw(index) if slices and index < slices.count else None)
+    @router.get("")
+    def whole_page(request: Request, study_id: StudyId) -> Response:
+        case = room.case(study_id)
+        return page(request, "study.html", 200, **page_values(case, *open_report(case)))
 
-    @router.get("/decisions.csv")
-    def decisions() -> Response:
-        text = io.StringIO()
-        write_decisions(node.engine, text)
-        return Response(text.getvalue().encode(ENCODING), media_type="text/csv; charset=utf-8")
+    @router.get("/state")
+    def state(request: Request, study_id: StudyId) -> PolledState:
+        case = room.case(study_id)
+        report, lost = open_report(case)
+        values = page_values(case, report, lost)
+        is_leaving = any(item.state is DeliveryState.PENDING and not item.attempts for item in case.deliveries)
+        return PolledState(
+            study_key=_study_key(case),
+            analysis_key=report.draft.analysis_key if report else "",
+            version=report.draft.version if report else None,
+            change=sentence(describe_change(report)) if report else None,
+            stamp=report.stamp if report else None,
+            is_busy=case.is_preparing or is_leaving,
+            heading=fragment(request, "heading.html", **values),
+            records=fragment(request, "records.html", **values),
+        )
+
+    @router.get("/results/{result_key}/summary.png")
+    def summary(study_id: StudyId, result_key: str) -> Response:
+        report = room.report_of(room.case(study_id))
+        if report is None or report.result.key != result_key:
+            raise HTTPException(404, "This is not the study's current result.")
+        findings = node.pipeline.amend(report.desk.analysis, report.result.clinical)
+        return as_png(node.pipeline.summary(findings, report.result.revision))
+
+    @router.post("/{command}")
+    def carry_out(study_id: StudyId, command: Command, visitor: SignedIn, body: JsonBody) -> dict[str, str]:
+        if not visitor.is_administrator:
+            raise HTTPException(403, "Only an administrator may do this.")
+        asked = parse_body(CommandRequest, body)
+        if asked.study != _study_key(room.case(study_id)):
+            raise NodeError("the patient or the study at this address has changed; reload the page")
+        actions = Actions(node, study_id, asked.name_of(visitor) or "web page")
+        steps: dict[Command, Callable[[], str]] = {
+            Command.RESEND: actions.resend,
+            Command.RERUN: actions.rerun,
+            Command.RETRY: actions.retry,
+            Command.CONFIRM: actions.confirm,
+            Command.WITHDRAW: lambda: _withdraw(actions),
+        }
+        return {"message": steps[command]()}
 
     return router
 
 
-def _seen(form: dict[str, str]) -> int:
-    return int(text) if (text := form.get("result", "")).isdecimal() and len(text) < 10 else -1
+def _withdraw(actions: Actions) -> str:
+    already_sent = actions.withdraw()
+    return "Withdrawn. What was already sent is listed below." if already_sent else "Withdrawn."
 
 
-def _clinical(form: dict[str, str], review: Review | None = None) -> Clinical:
-    return Clinical(psa_ng_ml=parse_psa(form.get("psa", "")), treated="treated" in form, review=review)
-
-
-def _review(form: dict[str, str], shown: dict[str, Any], reviewer: str) -> Review:
-    """Nothing is accepted by default. A treated gland has no findings to decide on."""
-    items = [] if "treated" in form else shown.get("items", [])
-    if any(form.get(f"decision-{item.key}") not in ("accept", "reject") for item in items):
-        raise NodeError("accept or reject each finding first")
-    try:
-        return Review(
-            reviewer=reviewer, rejected=tuple(one.key for one in items if form[f"decision-{one.key}"] == "reject")
-        )
-    except ValidationError as error:
-        raise NodeError("give your name, in at most 64 characters and with no backslash") from error
-
-
-def _png(picture: "Image | None") -> Response:
-    if picture is None:
-        raise HTTPException(404)
-    buffer = io.BytesIO()
-    picture.save(buffer, "PNG", compress_level=1)
-    return Response(buffer.getvalue(), media_type="image/png")
+def _study_key(case: Case) -> str:
+    """A rebuilt database gives a study's number to another, so a page that stayed open checks whose it is."""
+    study = case.study
+    return hashlib.sha256(f"{study.uid} {study.replay} {study.patient_id}".encode()).hexdigest()[:32]

@@ -1,6 +1,6 @@
 // The report that the reader is writing. The node holds the one true draft, and every change is saved to it at once.
 
-import { getJson, pause, sendJson } from "./requests.js";
+import { getJson, pause, reviewerName, sendJson } from "./requests.js";
 
 const RETRY_MS = 1000;
 const UNDO_STEPS = 200;
@@ -22,10 +22,9 @@ export class Draft extends EventTarget {
   #lastEditName = null;
   #saving = null;
 
-  constructor(url, reviewerName) {
+  constructor(url) {
     super();
     this.url = url;
-    this.reviewerName = reviewerName;
   }
 
   get isSaved() {
@@ -102,7 +101,7 @@ export class Draft extends EventTarget {
     for (;;) {
       this.saveCount++;
       try {
-        const body = { version: this.saved.version, content, name: this.reviewerName() };
+        const body = { version: this.saved.version, content, name: reviewerName() };
         this.saved = { ...(await sendJson("PUT", `${this.url}/draft`, body)), content };
         this.fault = null;
       } catch (error) {

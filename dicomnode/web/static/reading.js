@@ -5,7 +5,7 @@ import { Draft } from "./draft.js";
 import { Editor } from "./editor.js";
 import { bindGestures } from "./gestures.js";
 import { bindReport } from "./report.js";
-import { getBytes, getJson, sendJson } from "./requests.js";
+import { getBytes, getJson, reviewerName, sendJson } from "./requests.js";
 import { bindToolbar } from "./toolbar.js";
 import { Viewer } from "./viewer.js";
 
@@ -13,12 +13,11 @@ export class Reading {
   #isReleasing = false;
 
   /** `onRelease` is called when the node has taken a release. */
-  constructor(root, reviewerName, onRelease) {
+  constructor(root, onRelease) {
     this.root = root;
     this.url = root.dataset.url;
-    this.reviewerName = reviewerName;
     this.onRelease = onRelease;
-    this.draft = new Draft(this.url, reviewerName);
+    this.draft = new Draft(this.url);
   }
 
   async open() {
@@ -109,7 +108,7 @@ export class Reading {
     await this.draft.settled();
     try {
       if (!this.draft.isSaved) return;
-      await sendJson("POST", `${this.url}/${kind}`, { version: this.draft.saved.version, name: this.reviewerName() });
+      await sendJson("POST", `${this.url}/${kind}`, { version: this.draft.saved.version, name: reviewerName() });
       clearAlert("release");
       await this.draft.refresh();
       this.onRelease();

@@ -10,15 +10,14 @@ export function bindReport(root, editor, release) {
 
   const render = () => {
     if (rendered !== draft.saved.html) patch(root, draft.saved.html);
+    if (rendered === null) rememberName(root.querySelector("#reviewer"));
     rendered = draft.saved.html;
     showChoices(root, draft.content);
     showState(root, editor);
     const card = root.querySelector(".item.selected");
     if (card && shownKey !== editor.selectedKey) {
       // On a narrow screen the report lies below the images, which must stay in view.
-      if (shownKey && root.querySelector(".scrolling").scrollHeight > root.clientHeight) {
-        card.scrollIntoView({ block: "nearest" });
-      }
+      if (shownKey && isBesideImages(root)) card.scrollIntoView({ block: "nearest" });
       shownKey = editor.selectedKey;
     }
   };
@@ -41,6 +40,16 @@ export function bindReport(root, editor, release) {
       if (!target.matches(":focus-visible")) target.blur();
     }
   });
+}
+
+function isBesideImages(root) {
+  return getComputedStyle(root.parentElement).display === "flex";
+}
+
+function rememberName(input) {
+  if (!input) return;
+  input.value = localStorage.getItem("reviewer") ?? "";
+  input.addEventListener("input", () => localStorage.setItem("reviewer", input.value));
 }
 
 function press(button, owner, editor, release) {

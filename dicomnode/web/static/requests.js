@@ -42,6 +42,11 @@ export function sendJson(method, url, body) {
   return request(url, { method, body: JSON.stringify(body) }, (response) => response.json());
 }
 
+/** On a page without logins, the name that the reader has typed. The browser remembers the last one. */
+export function reviewerName() {
+  return document.getElementById("reviewer")?.value ?? localStorage.getItem("reviewer") ?? "";
+}
+
 export function pause(milliseconds) {
   return new Promise((resolve) => setTimeout(resolve, milliseconds));
 }

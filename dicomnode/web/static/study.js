@@ -3,29 +3,22 @@
 import { clearAlert, reloadAction, showAlert, showLostContact } from "./alerts.js";
 import { patch } from "./patch.js";
 import { Reading } from "./reading.js";
-import { getJson, keepPolling, sendJson } from "./requests.js";
+import { getJson, keepPolling, reviewerName, sendJson } from "./requests.js";
 
 const IDLE_POLL_MS = 2000;
 const BUSY_POLL_MS = 400;
 
 const page = document.getElementById("study");
 const { url, studyKey, analysisKey } = page.dataset;
-const nameInput = document.getElementById("reviewer");
-const reviewerName = () => nameInput?.value ?? "";
 let isBusy = false;
 let isActing = false;
 
 const pollNow = keepPolling(poll, () => (isBusy ? BUSY_POLL_MS : IDLE_POLL_MS));
-const reading = analysisKey ? new Reading(document.getElementById("reading"), reviewerName, pollNow) : null;
+const reading = analysisKey ? new Reading(document.getElementById("reading"), pollNow) : null;
 reading?.open().catch((error) => reading.freeze(error.message, reloadAction("Reload")));
 
 // Back and Forward can bring a page out of the browser's memory, with a draft that is long out of date.
 window.addEventListener("pageshow", (event) => event.persisted && location.reload());
-
-if (nameInput) {
-  nameInput.value = localStorage.getItem("reviewer") ?? "";
-  nameInput.addEventListener("input", () => localStorage.setItem("reviewer", nameInput.value));
-}
 
 page.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-request]");

@@ -33,7 +33,7 @@ export class Viewer extends EventTarget {
     const axial = this.series.map((series) => this.#addPanel(".axial", series, PLANES.axial));
     const reformats = [PLANES.coronal, PLANES.sagittal].map((plane) => this.#addPanel(".reformats", this.series[0], plane));
     this.panels = [...axial, ...reformats];
-    this.cursor = [description.first_slice, description.centre[1], description.centre[2]];
+    this.cursor = [...description.first_voxel];
     this.resetView();
     const observer = new ResizeObserver(() => this.redraw());
     for (const panel of this.panels) observer.observe(panel.canvas);

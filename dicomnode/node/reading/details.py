@@ -1,0 +1,36 @@
+"""The records below the images on a study's page."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from dicomnode.node import release
+from dicomnode.node.admin import status
+from dicomnode.node.admin.status import StudySummary
+from dicomnode.node.release import SentSeries
+from dicomnode.node.storage import queries
+from dicomnode.node.storage.records import AuditRecord, StudyRecord
+
+_SHOWN_EVENTS = 100
+
+
+@dataclass(frozen=True)
+class Details:
+    """How a study's series were chosen, and what has happened to it."""
+
+    summary: StudySummary
+    series: list[dict[str, object]]
+    events: list[AuditRecord]
+    already_sent: list[SentSeries]
+    """What a withdrawn study, or one whose patient has changed, has left at its destinations."""
+
+
+def read_details(engine: sa.Engine, study: StudyRecord) -> Details:
+    with engine.connect() as connection:
+        sent = release.already_sent(connection, study.id)
+        return Details(
+            summary=status.summaries(connection, [study])[0],
+            series=queries.series_of(connection, study.id),
+            events=queries.events_of(connection, study.id, _SHOWN_EVENTS),
+            already_sent=[series for series in sent if study.withdrawn_by or series.patient_id != study.patient_id],
+        )
