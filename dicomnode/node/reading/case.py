@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from dicomnode.errors import NodeError
 from dicomnode.node.admin.actions import why_not_releasable
-from dicomnode.node.states import DeliveryState, ResultState, StudyState
+from dicomnode.node.states import DeliveryState, ResultState
 from dicomnode.node.storage import queries
 from dicomnode.node.storage.records import DeliveryRecord, OutlinesRecord, ResultRecord, StudyRecord
 from dicomnode.node.storage.tables import drafts
@@ -61,14 +61,14 @@ class Case:
     @classmethod
     def read(cls, connection: sa.Connection, study_id: int) -> Self:
         study = queries.study(connection, study_id)
-        if study is None or study.state is StudyState.ERASED:
+        if study is None:
             raise NoSuchStudyError("there is no such study")
         outlines = queries.outlines_of(connection, study_id, study.patient_id)
         return cls(
             study,
             queries.results_of(connection, study_id),
             queries.deliveries_of(connection, study_id),
-            max(outlines, key=lambda record: record.id, default=None),
+            outlines[0] if outlines else None,
             _stored_draft(connection, study_id),
         )
 
@@ -76,9 +76,9 @@ class Case:
     def shown(self) -> ResultRecord | None:
         """The result that the page shows. There is none while it could be taken for another patient's."""
         current = queries.current_of(self.history)
-        if current is None or current.manifest is None or not self.study.kept or not self.study.state.shows_result:
+        if current is None or not self.study.kept or not self.study.state.shows_result:
             return None
-        return current if current.manifest.patient_id == self.study.patient_id else None
+        return current if current.made.patient_id == self.study.patient_id else None
 
     @property
     def latest(self) -> ResultRecord | None:

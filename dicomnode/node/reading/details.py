@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from dicomnode.choice import SeriesRow
 from dicomnode.node import release
 from dicomnode.node.admin import status
 from dicomnode.node.admin.status import StudySummary
@@ -19,7 +20,7 @@ class Details:
     """How a study's series were chosen, and what has happened to it."""
 
     summary: StudySummary
-    series: list[dict[str, object]]
+    series: list[SeriesRow]
     events: list[AuditRecord]
     already_sent: list[SentSeries]
     """What a withdrawn study, or one whose patient has changed, has left at its destinations."""

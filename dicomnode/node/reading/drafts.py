@@ -77,11 +77,10 @@ def number_text(value: float) -> str:
 
 
 def _without_new_outlines(stored: StoredDraft | None, result: ResultRecord, desk: Desk) -> Draft:
-    assert result.manifest is not None
     if stored and stored.analysis_key == result.analysis_key:
         return Draft(result.analysis_key, stored.content, Origin.SAVED)
     # One patient's values must not pass to another.
-    if stored and stored.patient_id == result.manifest.patient_id and result.clinical.review is None:
+    if stored and stored.patient_id == result.made.patient_id and result.clinical.review is None:
         return Draft(result.analysis_key, _carried_over(stored, desk), Origin.EARLIER_ANALYSIS)
     return Draft(result.analysis_key, content_of(result.clinical, desk), Origin.RESULT)
 
