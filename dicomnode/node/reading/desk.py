@@ -11,6 +11,7 @@ from dicomnode.clinical import Clinical
 from dicomnode.errors import NodeError
 from dicomnode.node.context import NodeContext
 from dicomnode.node.storage.records import OutlinesRecord, ResultRecord
+from dicomnode.node.storage.result_folder import LostResultError
 from dicomnode.pipeline import BaseFindings
 from dicomnode.review import Measured, Review, Viewer
 
@@ -26,6 +27,7 @@ class Desk:
         self._result = result
         self._last_measured: tuple[Clinical, Measured[BaseFindings]] | None = None
         self._reviews_by_mark: dict[str, Review | str] = {}
+        self._earlier_by_key: dict[str, BaseFindings | None] = {}
 
     @cached_property
     def analysis(self) -> BaseFindings:
@@ -64,6 +66,22 @@ class Desk:
             except NodeError as error:
                 self._reviews_by_mark[mark] = str(error)
         return self._reviews_by_mark[mark]
+
+    def earlier_findings(self, result: ResultRecord) -> BaseFindings | None:
+        """Those of an earlier study's result. Once retention has deleted its folder, they have no outlines."""
+        if result.key not in self._earlier_by_key:
+            self._earlier_by_key[result.key] = self._read_findings(result)
+        return self._earlier_by_key[result.key]
+
+    def _read_findings(self, result: ResultRecord) -> BaseFindings | None:
+        pipeline = self.node.pipeline
+        findings: BaseFindings | None = None
+        try:
+            findings = pipeline.amend(self.node.result_folder(result).analysis(pipeline), result.clinical)
+        except LostResultError:
+            if result.findings_json is not None:
+                findings = pipeline.findings_type.model_validate_json(result.findings_json)
+        return findings
 
     def _read_outlines(self, outlines: OutlinesRecord) -> Review:
         from dicomnode.imaging.segments import segmentation_of

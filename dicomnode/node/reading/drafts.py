@@ -91,10 +91,10 @@ def _carried_over(stored: StoredDraft, desk: Desk) -> DraftContent:
     if not earlier.review.outlines or stored.images_digest != desk.images_digest:
         return DraftContent(typed=earlier.typed)
     unreviewed = desk.measure(Clinical())
-    organs = {layer.key for layer in unreviewed.layers if layer.kind is LayerKind.ORGAN and layer.editable}
+    anatomy = {layer.key for layer in unreviewed.layers if layer.kind is not LayerKind.ITEM and layer.editable}
     added = {key for key in earlier.review.outlines if added_number(key) is not None}
     review = Review(
-        outlines={key: outline for key, outline in earlier.review.outlines.items() if key in added | organs},
+        outlines={key: outline for key, outline in earlier.review.outlines.items() if key in added | anatomy},
         scores={key: scores for key, scores in earlier.review.scores.items() if key in added},
     )
     return DraftContent(typed=earlier.typed, review=review, outlines_seen=earlier.outlines_seen)

@@ -30,10 +30,12 @@ def compared_with_earlier(report: Report) -> list[EarlierStudy]:
     with node.engine.connect() as connection:
         for study in _earlier_studies(connection, report.case.study):
             result = queries.current_of(queries.results_of(connection, study.id))
-            if result is None or result.findings_json is None or result.made.patient_id != study.patient_id:
+            if result is None or result.made.patient_id != study.patient_id:
                 continue
-            findings = node.pipeline.findings_type.model_validate_json(result.findings_json)
-            compared.append(EarlierStudy(study, node.pipeline.compare_with_earlier(report.measured.findings, findings)))
+            findings = report.desk.earlier_findings(result)
+            if findings is not None:
+                comparison = node.pipeline.compare_with_earlier(report.measured.findings, findings)
+                compared.append(EarlierStudy(study, comparison))
     return compared
 
 

@@ -83,9 +83,8 @@ class Report:
     def unfinished(self) -> list[str]:
         """What the reader must still do before the release."""
         accepted = self.draft.content.review.accepted
-        undecided = [
-            item for item in self.measured.items if item.outcome is Outcome.ACCEPTED and item.key not in accepted
-        ]
+        standing = [item for item in self.measured.items if item.outcome is Outcome.ACCEPTED]
+        undecided = [item for item in standing if item.key not in accepted]
         tasks = [f"accept or reject {item.title or item.text}" for item in undecided]
         return [*tasks, *self.measured.unfinished, *self.typing_faults.values()]
 
