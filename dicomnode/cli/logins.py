@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from dicomnode.cli.options import Config, DataDir
 from dicomnode.errors import NodeError, UsageError
 from dicomnode.system.console import say
+from dicomnode.system.options import Config, DataDir
 
 _MIN_PASSWORD_LENGTH = 12
 

@@ -8,8 +8,9 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from dicomnode.node.admin.audit import decisions_table
+from dicomnode.node.admin.status import Shown
 from dicomnode.node.context import NodeContext
-from dicomnode.node.reading.worklist import Filter, ids_with_accession, read_worklist
+from dicomnode.node.reading.worklist import ids_with_accession, read_worklist
 from dicomnode.system.tables import ENCODING, XLSX_MEDIA_TYPE, TableWriter, write_xlsx
 from dicomnode.web.rendering import fragment, page
 
@@ -18,7 +19,7 @@ def worklist_routes(node: NodeContext) -> APIRouter:
     router = APIRouter()
 
     def listing(
-        q: str = "", show: Filter = Filter.ALL, number: Annotated[int, Query(alias="page", ge=1, lt=10**6)] = 1
+        q: str = "", show: Shown = Shown.ALL, number: Annotated[int, Query(alias="page", ge=1, lt=10**6)] = 1
     ) -> dict[str, object]:
         return {"worklist": read_worklist(node.engine, show, q, number), "q": q, "show": show, "number": number}
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from dicomnode.choice import SeriesRow
-from dicomnode.node import release
 from dicomnode.node.admin import status
 from dicomnode.node.admin.status import StudySummary
-from dicomnode.node.release import SentSeries
+from dicomnode.node.dispatch import SentSeries
 from dicomnode.node.storage import queries
 from dicomnode.node.storage.records import AuditRecord, StudyRecord
 
@@ -28,10 +27,10 @@ class Details:
 
 def read_details(engine: sa.Engine, study: StudyRecord) -> Details:
     with engine.connect() as connection:
-        sent = release.already_sent(connection, study.id)
+        (summary,) = status.summaries(connection, [study])
         return Details(
-            summary=status.summaries(connection, [study])[0],
+            summary=summary,
             series=queries.series_of(connection, study.id),
             events=queries.events_of(connection, study.id, _SHOWN_EVENTS),
-            already_sent=[series for series in sent if study.withdrawn_by or series.patient_id != study.patient_id],
+            already_sent=[sent for sent in summary.sent if study.withdrawn_by or sent.patient_id != study.patient_id],
         )

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from dicomnode.node.admin import status
 from dicomnode.node.reading.report import Report
 from dicomnode.node.storage import queries
 from dicomnode.node.storage.records import StudyRecord
@@ -44,7 +43,6 @@ def _earlier_studies(connection: sa.Connection, study: StudyRecord) -> list[Stud
     if not study.patient_id or not study.study_date:
         return []
     query = sa.select(studies).where(
-        status.IS_LISTED,
         ~studies.c.replay,
         studies.c.patient_id == study.patient_id,
         studies.c.study_date != "",

@@ -1,12 +1,11 @@
 """The list of studies, and its search."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 import sqlalchemy as sa
 
 from dicomnode.node.admin import status
-from dicomnode.node.admin.status import StudySummary
+from dicomnode.node.admin.status import Shown, StudySummary
 from dicomnode.node.storage.records import StudyRecord
 from dicomnode.node.storage.search import searchable
 from dicomnode.node.storage.tables import drafts, outlines, studies
@@ -17,17 +16,7 @@ MAX_SEARCH_CHARACTERS = 200
 _WAS_SEEN = sa.exists().where(drafts.c.study_id == outlines.c.study_id, drafts.c.saved_at >= outlines.c.received_at)
 _HAS_NEW_OUTLINES = sa.and_(studies.c.kept, studies.c.id.in_(sa.select(outlines.c.study_id).where(~_WAS_SEEN)))
 _AWAITS_REVIEW = sa.or_(status.IS_HELD, _HAS_NEW_OUTLINES)
-
-
-class Filter(StrEnum):
-    """The tabs of the list."""
-
-    ALL = "all"
-    HELD = "held"
-    PROBLEMS = "problems"
-
-
-_CONDITIONS = {Filter.ALL: sa.true(), Filter.HELD: _AWAITS_REVIEW, Filter.PROBLEMS: status.IS_PROBLEM}
+_CONDITIONS = {Shown.ALL: sa.true(), Shown.HELD: _AWAITS_REVIEW, Shown.PROBLEMS: status.IS_PROBLEM}
 
 
 @dataclass(frozen=True)
@@ -51,10 +40,10 @@ class Worklist:
     problem_count: int
 
 
-def read_worklist(engine: sa.Engine, shown: Filter, search: str, page_number: int) -> Worklist:
+def read_worklist(engine: sa.Engine, shown: Shown, search: str, page_number: int) -> Worklist:
     """The newest studies first. In a search, exact matches come before them."""
     search = search[:MAX_SEARCH_CHARACTERS].replace("\0", "").strip()
-    query = sa.select(studies).where(status.IS_LISTED, _CONDITIONS[shown], *status.search_conditions(search))
+    query = sa.select(studies).where(_CONDITIONS[shown], *status.search_conditions(search))
     if search:
         query = query.order_by(_rank(search))
     query = query.order_by(studies.c.last_arrival_at.desc(), studies.c.id.desc())
@@ -74,7 +63,7 @@ def ids_with_accession(engine: sa.Engine, accession_number: str) -> list[int]:
     accession_number = accession_number.replace("\0", "").strip()
     if not accession_number:
         return []
-    matches = (status.IS_LISTED, studies.c.accession_number == accession_number, ~studies.c.replay)
+    matches = (studies.c.accession_number == accession_number, ~studies.c.replay)
     with engine.connect() as connection:
         return list(connection.execute(sa.select(studies.c.id).where(*matches).limit(2)).scalars())
 
@@ -93,7 +82,7 @@ def _rank(search: str) -> sa.Case[int]:
 
 
 def _count(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> int:
-    query = sa.select(sa.func.count()).select_from(studies).where(status.IS_LISTED, condition)
+    query = sa.select(sa.func.count()).select_from(studies).where(condition)
     return connection.execute(query).scalar_one()
 
 
