@@ -57,11 +57,12 @@ def study_routes(node: NodeContext, room: ReadingRoom) -> APIRouter:
     def open_report(case: Case) -> tuple[Report | None, str | None]:
         """The report, or else why the result's files cannot be read."""
         try:
-            if case.shown:
-                node.result_folder(case.shown)
-            return room.report_of(case), None
+            report = room.report_of(case)
+            if report:
+                report.desk.analysis  # noqa: B018 - this reads the file, and checks whose it is
         except LostResultError as error:
-            return None, str(error)
+            return None, f"the result cannot be shown: {error}"
+        return report, None
 
     def page_values(case: Case, report: Report | None, lost: str | None) -> dict[str, object]:
         details = read_details(node.engine, case.study)

@@ -9,13 +9,18 @@ import numpy as np
 
 from dicomnode.clinical import Clinical
 from dicomnode.errors import NodeError
+from dicomnode.imaging.header import Header
+from dicomnode.imaging.segments import segmentation_of
+from dicomnode.imaging.study import Study
 from dicomnode.node.context import NodeContext
+from dicomnode.node.storage import queries
 from dicomnode.node.storage.records import OutlinesRecord, ResultRecord
 from dicomnode.node.storage.result_folder import LostResultError
+from dicomnode.node.storage.spooled import Spooled
 from dicomnode.pipeline import BaseFindings
 from dicomnode.review import Measured, Review, Viewer
 
-_OPEN_DESKS = 6
+_OPEN_DESKS = 8
 
 
 class Desk:
@@ -84,10 +89,20 @@ class Desk:
         return findings
 
     def _read_outlines(self, outlines: OutlinesRecord) -> Review:
-        from dicomnode.imaging.segments import segmentation_of
-
         segmentation = segmentation_of(self.node.read_outlines(outlines))
+        segmentation.check_belongs_to(self._analysed_header())
         return self.node.pipeline.review_from(self.analysis, segmentation)
+
+    def _analysed_header(self) -> Header:
+        """That of the image whose patient, study and frame of reference the result has."""
+        with self.node.engine.connect() as connection:
+            listed = queries.instances_of(connection, self._result.study_id)
+        wanted = set(self._result.instance_ids)
+        images = [Spooled(self.node.spool_entry(row), row.header, row.read_by) for row in listed if row.id in wanted]
+        if not images:
+            raise NodeError("the node no longer has the analysed images")
+        study = Study.of(image.instance() for image in images)
+        return self.node.pipeline.choose(study).identity(study).header
 
 
 def mark_of(outlines: OutlinesRecord) -> str:
