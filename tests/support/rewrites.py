@@ -108,10 +108,14 @@ def without_any_b_value(datasets):
     return datasets
 
 
+def item(**attributes):
+    dataset = Dataset()
+    dataset.update(attributes)
+    return dataset
+
+
 def _item(**attributes):
-    item = Dataset()
-    item.update(attributes)
-    return [item]
+    return [item(**attributes)]
 
 
 def as_enhanced(datasets):

@@ -24,6 +24,24 @@ def phantom(**options):
     return copy.deepcopy(_drawn(**options))
 
 
+@cache
+def _small():
+    datasets = [dataset for dataset in phantom() if 6 < dataset.InstanceNumber <= 16]
+    for dataset in datasets:
+        margin = dataset.Rows * 3 // 8
+        x, y, z = dataset.ImagePositionPatient
+        shift_mm = margin * dataset.PixelSpacing[0]
+        dataset.ImagePositionPatient = [x + shift_mm, y + shift_mm, z]
+        middle = dataset.pixel_array[margin:-margin, margin:-margin].copy()
+        dataset.set_pixel_data(middle, "MONOCHROME2", 12, generate_instance_uid=False)
+    return [encoded(dataset) for dataset in datasets]
+
+
+def small_phantom():
+    """The middle of the phantom's ten middle slices, for tests that run no network."""
+    return [dcmread(io.BytesIO(content)) for content in _small()]
+
+
 def series(datasets, number):
     return [dataset for dataset in datasets if dataset.SeriesNumber == number]
 

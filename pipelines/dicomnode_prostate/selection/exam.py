@@ -1,6 +1,6 @@
-"""The three volumes that the analysis reads, built from the chosen series."""
+"""The three volumes that the analysis reads, built from the chosen series or from image files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,8 @@ from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.image_files import FileVolume
 from dicomnode.imaging.stack import Stack
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.selection.series import TARGET_B
+from dicomnode_prostate.selection.b_estimates import b_from_detail, b_from_reference
+from dicomnode_prostate.selection.inputs import FIT_PREFIX, HIGH_B, MIN_B_TO_EXTRAPOLATE, TARGET_B
 
 # The 99th percentile of the non-zero pixels of a pelvic ADC map lies here, in um2/s. It is as low as 650 with an
 # endorectal coil, where most of the map is noise.
@@ -18,11 +19,14 @@ _PLAUSIBLE_ADC = (300.0, 10_000.0)
 _ADC_UNITS = (1.0, 1e3, 1e6)
 _MAX_ADC = 4000.0
 _USUAL_LOWEST_B = 50.0
-_PLAUSIBLE_B = (500.0, 4000.0)
+_PLAUSIBLE_B = (MIN_B_TO_EXTRAPOLATE, 4000.0)
+_FILE_WORDS = {"adc": "ADC map", "high_b": "high-b image"}
 
 
 @dataclass(frozen=True)
 class Diffusion:
+    """The ADC map, and the weighted image from which the high-b image is taken or computed."""
+
     adc: Volume
     """In um2/s, which is 1e-6 mm2/s."""
     weighted: Volume
@@ -33,6 +37,7 @@ class Diffusion:
 
 
 def read_t2(choice: Choice) -> Volume:
+    """The chosen T2, on its own grid."""
     stack = choice.inputs["t2"]
     return without_blank_ends(stack.read_volume(), f"the T2 image (series {stack.header.series_number})")
 
@@ -44,43 +49,92 @@ def without_blank_ends(t2: Volume, name: str) -> Volume:
         raise UnusableImagesError(f"{name} is blank")
     if np.ptp(imaged) >= len(imaged):
         raise UnusableImagesError(f"{name} has blank slices within it")
-    return t2.cropped((slice(int(imaged[0]), int(imaged[-1]) + 1), *(slice(0, size) for size in t2.grid.shape[1:])))
+    _, rows, columns = t2.grid.shape
+    return t2.cropped((slice(int(imaged[0]), int(imaged[-1]) + 1), slice(0, rows), slice(0, columns)))
 
 
 def read_diffusion(choice: Choice) -> Diffusion:
-    inputs, notes = choice.inputs, []
+    """From the chosen series. What the scanner did not send is derived, and a note says so."""
+    inputs = choice.inputs
+    notes = []
     if "adc" in inputs:
         adc = in_adc_units(_read(inputs["adc"], "ADC")[0])
     else:
-        stacks = [stack for name, stack in inputs.items() if name.startswith("fit_")]
-        b_values = [stack.header.b_value or 0 for stack in stacks]
+        stacks = [stack for name, stack in inputs.items() if name.startswith(FIT_PREFIX)]
+        b_values = [stack.b_value or 0 for stack in stacks]
+        _check_comparable(stacks)
         adc = fit_adc([_weighted(stack)[0] for stack in stacks], b_values)
-        notes.append(f"The ADC map was fitted from b={', '.join(f'{b:.0f}' for b in b_values)}.")
+        notes.append(f"The ADC map was fitted from b={', '.join(f'{b_value:.0f}' for b_value in b_values)}.")
 
     stack = inputs["high_b" if "high_b" in inputs else "extrapolate"]
-    *brighter, weighted = _weighted(stack)
-    b_value = stack.header.b_value
-    if "extrapolate" in inputs:
-        notes.append(f"The high-b image was computed from b={b_value:.0f} and the ADC.")
-    elif b_value is None and (brighter or "b_reference" in inputs):
-        reference = inputs.get("b_reference", stack)
-        b_value = _b_from_signal(weighted, _weighted(reference)[0], reference.header.b_value or _USUAL_LOWEST_B, adc)
+    weighted = _weighted(stack)[-1]
+    if stack.b_value is not None:
+        return Diffusion(adc, weighted, stack.b_value, (*notes, *_computed_note(stack.b_value)))
+    if stack.repeats > 1 or "b_reference" in inputs:
+        b_value = _b_beside(inputs.get("b_reference", stack), stack, adc)
         notes.append(f"The high-b image states no b-value. Its signal and the ADC give about {b_value:.0f}.")
-    elif b_value is None:
-        notes.append(f"The high-b image states no b-value; {TARGET_B:.0f} was assumed.")
-    return Diffusion(adc, weighted, b_value or TARGET_B, tuple(notes))
+        return Diffusion(adc, weighted, b_value, tuple(notes))
+    return _with_estimated_b(adc, weighted, read_t2(choice) if "t2" in inputs else None, notes)
 
 
 def diffusion_of_files(volumes: Mapping[str, Volume], b_value: float | None = None) -> Diffusion:
-    if missing := [words for name, words in (("adc", "ADC map"), ("high_b", "high-b image")) if name not in volumes]:
+    """From the volumes `adc` and `high_b`. If neither the caller nor the file gives the b-value, it is estimated."""
+    missing = [words for name, words in _FILE_WORDS.items() if name not in volumes]
+    if missing:
         raise UnusableImagesError(f"no file is named as the {' or the '.join(missing)}")
+    adc = in_adc_units(volumes["adc"])
     weighted = volumes["high_b"]
-    stated = {b_value: [weighted]} if b_value else weighted.by_b_value() if isinstance(weighted, FileVolume) else {}
-    if stated:
-        b_value = min(stated, key=lambda b: abs(b - TARGET_B))
-        return Diffusion(in_adc_units(volumes["adc"]), stated[b_value][0], b_value)
-    note = f"Image files state no b-value; {TARGET_B:.0f} was assumed."
-    return Diffusion(in_adc_units(volumes["adc"]), volumes["high_b"], TARGET_B, (note,))
+    by_b_value = {b_value: [weighted]} if b_value else _stated_in_file(weighted)
+    if not by_b_value:
+        return _with_estimated_b(adc, _trace([weighted]), volumes.get("t2"), [])
+    lowest, highest = _PLAUSIBLE_B
+    usable = [stated for stated in by_b_value if lowest <= stated <= highest]
+    if not usable:
+        listed = ", ".join(f"{stated:g}" for stated in by_b_value)
+        raise UnusableImagesError(
+            f"the diffusion image has b={listed}, and {lowest:.0f} to {highest:.0f} s/mm2 is needed"
+        )
+    b_value = min(usable, key=lambda stated: (stated < HIGH_B, abs(stated - TARGET_B)))
+    return Diffusion(adc, _trace(by_b_value[b_value]), b_value, _computed_note(b_value))
+
+
+def _stated_in_file(weighted: Volume) -> dict[float, list[Volume]]:
+    by_b_value = weighted.by_b_value() if isinstance(weighted, FileVolume) else {}
+    # Converters write b=0 for a trace image, as it has no gradient direction.
+    return {} if by_b_value.keys() == {0} else by_b_value
+
+
+def _computed_note(b_value: float) -> tuple[str, ...]:
+    return (f"The high-b image was computed from b={b_value:.0f} and the ADC.",) if b_value < HIGH_B else ()
+
+
+def _with_estimated_b(adc: Volume, weighted: Volume, t2: Volume | None, notes: list[str]) -> Diffusion:
+    b_value = b_from_detail(weighted, adc, t2)
+    if b_value is None:
+        how = f"It could not be estimated from the images, so {TARGET_B:.0f} was assumed"
+    else:
+        how = f"It was estimated from the images as {b_value:.0f}"
+    return Diffusion(adc, weighted, b_value or TARGET_B, (*notes, f"The high-b image states no b-value. {how}."))
+
+
+def _b_beside(reference: Stack, stack: Stack, adc: Volume) -> float:
+    _check_comparable([reference, stack])
+    reference_b = _USUAL_LOWEST_B if reference.b_value is None else reference.b_value
+    b_value = b_from_reference(_weighted(stack)[-1], _weighted(reference)[0], reference_b, adc)
+    if b_value is None or not _PLAUSIBLE_B[0] <= b_value <= _PLAUSIBLE_B[1]:
+        raise UnusableImagesError("no diffusion image states a high b-value, and none has the signal of one")
+    return float(round(b_value, -2))
+
+
+def _check_comparable(stacks: Sequence[Stack]) -> None:
+    """Philips scales each series by itself, so signals of two series can be compared only if their scales are known."""
+    if len({stack.header.series_uid for stack in stacks}) == 1:
+        return
+    for stack in stacks:
+        if any(image.header.signal_scale is None for image in stack.instances):
+            raise UnusableImagesError(
+                f"series {stack.header.series_number} is unusable: its scale slope cannot be read"
+            )
 
 
 def _read(stack: Stack, name: str) -> list[Volume]:
@@ -92,27 +146,26 @@ def _read(stack: Stack, name: str) -> list[Volume]:
 
 def _weighted(stack: Stack) -> list[Volume]:
     """One trace image. Where a position has several images of unknown b, all of them, from brightest to darkest."""
-    volumes = _read(stack, "diffusion")
-    signal = np.maximum(np.stack([volume.voxels for volume in volumes]), 0) * np.float32(stack.header.signal_scale or 1)
-    if stack.header.b_value is None:
-        signal = np.take_along_axis(signal, np.argsort(-signal.mean(axis=(2, 3), keepdims=True), axis=0), axis=0)
-    elif len(signal) > 1:
-        signal = np.exp(np.log(np.maximum(signal, 1e-6 * signal.max())).mean(axis=0, keepdims=True))
-    return [volumes[0].with_voxels(voxels) for voxels in signal]
+    stated = [image.header.signal_scale for image in stack.instances]
+    scales = np.ones(len(stated), np.float32) if None in stated else np.array(stated, np.float32)
+    volumes = [
+        volume.with_voxels(np.maximum(volume.voxels, 0) * scales[repeat :: stack.repeats, None, None])
+        for repeat, volume in enumerate(_read(stack, "diffusion"))
+    ]
+    if stack.b_value is not None:
+        return [_trace(volumes)]
+    signal = np.stack([volume.voxels for volume in volumes])
+    brightest_first = np.argsort(-signal.mean(axis=(2, 3), keepdims=True), axis=0)
+    return [volumes[0].with_voxels(voxels) for voxels in np.take_along_axis(signal, brightest_first, axis=0)]
 
 
-def _b_from_signal(image: Volume, reference: Volume, reference_b: float, adc: Volume) -> float:
-    """Signal falls by exp(-b ADC). Bright tissue is used, as the noise floor props up the rest."""
-    known, rate = reference.resampled(image.grid).voxels, adc.resampled(image.grid).voxels * 1e-6
-    tissue = (rate > 7e-4) & (rate < 1.8e-3) & (image.voxels > 0) & (known > 0.25 * np.percentile(known, 99.5))
-    b_value = (
-        reference_b + float(np.median(np.log(known[tissue] / image.voxels[tissue]) / rate[tissue]))
-        if tissue.any()
-        else 0
-    )
-    if not _PLAUSIBLE_B[0] <= b_value <= _PLAUSIBLE_B[1]:
-        raise UnusableImagesError("no diffusion image states a high b-value, and none has the signal of one")
-    return float(round(b_value, -2))
+def _trace(directions: Sequence[Volume]) -> Volume:
+    """The geometric mean over gradient directions."""
+    signal = np.maximum(np.stack([volume.voxels for volume in directions]), 0)
+    if len(directions) == 1:
+        return directions[0].with_voxels(signal[0])
+    floor = max(1e-6 * signal.max(), np.finfo(np.float32).tiny)
+    return directions[0].with_voxels(np.exp(np.log(np.maximum(signal, floor)).mean(axis=0)))
 
 
 def in_adc_units(adc: Volume) -> Volume:
