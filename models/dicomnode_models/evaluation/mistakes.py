@@ -92,7 +92,7 @@ def _misses(
         yield _Subject(Mistake.MISS, f"{name} has {result}. {_scores(outcome)}", [slice_index])
     if outcome.significant and not cancers and not outcome.flagged:
         places = [sextant.words for sextant, grade in exam.sextant_grades.items() if grade >= SIGNIFICANT_GRADE]
-        where = f"in the {' and '.join(places)}" if places else "at an unknown place"
+        where = f"in the {' and '.join(places)}" if places else "in no named sextant"
         caption = f"The biopsy found grade group {outcome.grade} {where}. {_scores(outcome)}"
         yield _Subject(Mistake.MISS, caption, _three_levels(served.gland))
 

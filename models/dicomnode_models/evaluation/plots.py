@@ -66,7 +66,8 @@ def _draw_categories(exams: Sequence[ExamOutcome], path: Path) -> None:
 def _roc_curve(axes: Axes, name: str, labels: Mask, scores: Floats) -> None:
     false_calls, true_calls = calls_at_thresholds(labels, scores)
     label = f"{name}, AUC {auc(labels, scores):.2f}"
-    axes.plot(false_calls / false_calls[-1], true_calls / true_calls[-1], color=_COLOURS[name], label=label)
+    style = "-" if name == _MODEL else "--"
+    axes.plot(false_calls / false_calls[-1], true_calls / true_calls[-1], style, color=_COLOURS[name], label=label)
 
 
 def _draw_study_roc(exams: Sequence[ExamOutcome], path: Path) -> None:

@@ -26,7 +26,7 @@ from dicomnode_prostate.plan import SIGNIFICANT_GRADE
 REPORT_FILE = "report.html"
 _FIGURES_FILE = "figures.json"
 _FEW_OF_A_CLASS = 30
-_IN_OWN_TABLES = ("studies", "radiologist")
+_IN_OWN_TABLES = ("studies", "radiologist", "picai")
 
 
 @dataclass(frozen=True)
@@ -115,5 +115,7 @@ def _score(figure: Figure | None) -> str:
     """Such as `0.85 (0.77 to 0.91)`."""
     if figure is None:
         return "not measurable"
-    interval = " ({:.2f} to {:.2f})".format(*figure["interval"]) if figure["interval"] else ""
-    return f"{figure['value']:.2f}{interval}"
+    low, high = figure["interval"] or (0, 0)
+    # Resampling a few men who all give the same value would claim certainty.
+    interval = f"{low:.2f} to {high:.2f}" if low < high else "too few for an interval"
+    return f"{figure['value']:.2f} ({interval})"

@@ -109,6 +109,25 @@ def test_a_cancer_counts_wherever_it_stands(tmp_path, content):
     assert Read(tmp_path, content).grades == {"A1": 3}
 
 
+@pytest.mark.parametrize(
+    ("content", "sextants"),
+    [
+        ("MRN,Lesion,Site,Gleason\nA1,1,LA,benign\nA1,2,LM,3+3", {"left_apex": 0, "left_mid": 1}),
+        ("MRN,Target,Site,Gleason\nA1,no,LA,benign\nA1,yes,LM,3+3", {"left_apex": 0, "left_mid": 1}),
+        ("MRN,Side,Sextant,Zone,Gleason\n,,,,(score)\nA1,L,mid,PZ,3+3", {"left_mid": 1}),
+        ("MRN,Index lesion,Gleason (positive cores)\nA1,L mid,3+3 (2/12)", {"left_mid": 1}),
+        ("MRN,Site,Gleason,Site,Gleason\nA1,LA,benign,LM,3+3", {"left_apex": 0, "left_mid": 1}),
+        (
+            "MRN,Biopsy date,Report date,Path ref,LA,LM\nA1,2021-02-01,2022-01-01,H3,0,1",
+            {"left_apex": 0, "left_mid": 1},
+        ),
+    ],
+)
+def test_numbers_ticks_and_places_are_not_taken_for_grades(tmp_path, content, sextants):
+    read = Read(tmp_path, content)
+    assert (read.grades, read.sextants) == ({"A1": 1}, {"A1": sextants})
+
+
 HEADINGS = ["Notes", "MR", "Extra", "", "Gleason", "Target 2", "L anterior", "ISUP", "Cores", "Type", "Name", "LA", "x"]
 
 
@@ -176,6 +195,7 @@ def test_a_target_keeps_its_position_and_category_and_a_sextant_its_extension(tm
         ("MRN,Left,Right\nA1,benign,benign\n,4+3,benign", "row 3: it has no ID"),
         ("MRN,Name,Site,GG\nA1,Ash,LA,0\n,Birch,LM,3", "row 3: it has no ID"),
         ("MRN,Site,GG\nA1,LA,0\n,LM,0\n,,3", "row 4: it has no ID"),
+        ("MRN,Left,Right,Gleason\nA1,0,3,3+3", "row 1: the numbers in column 'Left' may be grade groups or counts"),
         ("MRN,Primary,Secondary\nA1,4,", "row 2: 4 is not a Gleason score"),
         ("MRN,Gleason\nA1,benign, chronic inflammation", "row 2: it has 3 cells"),
         ('MRN,Gleason,Note\nA1,benign,"open\nA2,4+3,\nA3,4+3,\n', "a quotation mark is never closed"),

@@ -7,8 +7,8 @@ from enum import StrEnum
 from openpyxl.utils import get_column_letter
 
 from dicomnode.system.table_input import STUDY_HEADINGS, heading_key
-from dicomnode_models.data.biopsies.grades import Scale
-from dicomnode_models.data.biopsies.places import PLACE_WORDS, WHOLE_WORDS, spelt_out, words_of
+from dicomnode_models.data.biopsies.grades import Scale, UnclearCellError, is_not_given
+from dicomnode_models.data.biopsies.places import PLACE_WORDS, WHOLE_WORDS, place_of, spelt_out, words_of
 
 
 class Role(StrEnum):
@@ -62,18 +62,23 @@ _GLUED = {
 _GLEASON_WORDS = {"gleason", "gs", "gl", "pattern", "patterns"}
 _GROUP_WORDS = {"isup", "gg", "ggg", "group"}
 _RESULT_WORDS = {"result", "results", "grade", "histology", "histo", "pathology", "path", "histopathology", "diagnosis"}
+_RESULT_WORDS |= {"finding", "findings"}
 _PRIMARY_WORDS = {"primary", "prim", "major", "dominant"}
 _SECONDARY_WORDS = {"secondary", "sec", "minor"}
+_GRADE_WORDS = _GLEASON_WORDS | _GROUP_WORDS | _RESULT_WORDS | _PRIMARY_WORDS | _SECONDARY_WORDS
+_DATE_WORDS = {"date", "year"}
 _LOCATION_WORDS = {"location", "sextant", "site", "region", "position", "zone", "sector", "specimen", "pot"}
 _BIOPSY_WORDS = {"biopsy", "biopsies", "bx", "core", "procedure", "sample", "collected", "collection", "taken"}
 _FILLER_WORDS = {"score", "sum", "of", "the", "who", "in", "and"}
+_TICKS = {"y", "n", "yes", "no", "true", "false", "x"}
 _MRI_WORDS = {"mr", "mri", "mpmri", "scan", "study", "exam", "imaging"}
+_OTHER_DATE_WORDS = {"performed", "done", "visit", "trus", "latp", "tp", "op", "report", "reported", "received"}
 _EARLIER_WORDS = {"previous", "prev", "prior", "earlier", "past", "history"}
 # A heading with one of these gives an amount, or the result of another test.
 _OTHER_MEASURES = (
     {"%", "#", "percent", "percentage", "pct", "length", "mm", "cm", "ml", "size", "volume", "number", "no", "n"}
     | {"count", "cores", "positive", "pos", "involved", "involvement", "tertiary", "psa", "dre", "age", "risk"}
-    | {"comment", "comments", "note", "notes", "stage", "ethnic", "blood", "lab", "by"}
+    | {"comment", "comments", "note", "notes", "stage", "ethnic", "blood", "lab", "by", "ref", "id", "code"}
 )
 
 
@@ -105,7 +110,38 @@ def read_columns(line: list[str]) -> list[Column]:
     initials = [column for column in initials if column.names_a_place and len(column.subject) == 2]
     if len(initials) == 1:
         columns[initials[0].index] = replace(initials[0], role=Role.UNUSED)
+    # Beside the date of the biopsy itself, that of its report is not needed.
+    dates = [column for column in columns if column.role is Role.BIOPSY_DATE]
+    vague_dates = [column for column in dates if not set(words_of(column.heading)) & _BIOPSY_WORDS]
+    if len(dates) == len(vague_dates) + 1:
+        for column in vague_dates:
+            columns[column.index] = replace(column, role=Role.UNUSED)
     return columns
+
+
+def settled_by_cells(column: Column, cells: set[str], columns: list[Column]) -> Column:
+    """A heading that names only a place, such as `Lesion`, may stand over grades, places, ticks or numbers.
+
+    Raises UnclearCellError where bare numbers could as well be counts as grade groups.
+    """
+    filled = {cell.casefold() for cell in cells if not is_not_given(cell)}
+    has_grade_word = bool(set(words_of(column.heading)) & _GRADE_WORDS)
+    if column.role is not Role.RESULT or has_grade_word or place_of(column.subject).sextant or not filled:
+        return column
+    if all(set(spelt_out(words_of(cell))) <= PLACE_WORDS for cell in filled):
+        return replace(column, role=Role.LOCATION, subject=tuple(word for word in column.subject if word != "side"))
+    if filled <= _TICKS:
+        return replace(column, role=Role.UNUSED)
+    others = [other for other in columns if other.role in GRADE_ROLES]
+    has_grade_column = any(not other.names_a_place for other in others if "core" not in other.heading.casefold())
+    has_sextants = any(place_of(other.subject).sextant for other in others)
+    if has_sextants or not has_grade_column or not all(cell.isdigit() for cell in filled):
+        return column
+    if any(other.role in (Role.LOCATION, Role.SIDE) for other in columns):
+        return replace(column, role=Role.UNUSED)
+    raise UnclearCellError(
+        f"the numbers in column {column.name} may be grade groups or counts; add 'GG' or 'number' to its heading"
+    )
 
 
 def is_header(line: list[str]) -> bool:
@@ -116,14 +152,18 @@ def is_header(line: list[str]) -> bool:
 
 def _column(index: int, heading: str) -> Column:
     key = heading_key(heading)
-    if key in _ROLE_OF_KEY and not (key == "lobe" and "(" in heading):
+    if key in _ROLE_OF_KEY:
         return Column(index, heading, _ROLE_OF_KEY[key])
     words = words_of(_GLUED.get(heading.casefold(), heading))
+    outside_brackets = words_of(re.sub(r"\(.*?\)", "", heading))
+    # In `Gleason (positive cores)`, a count follows each grade.
+    if "cores" in words and set(outside_brackets) & _GRADE_WORDS:
+        words = outside_brackets
     present = set(words)
     if present & _EARLIER_WORDS:
         return Column(index, heading, Role.HISTORY)
-    if "date" in present:
-        return Column(index, heading, _date_role(set(words_of(re.sub(r"\(.*?\)", "", heading))) or present))
+    if present & _DATE_WORDS:
+        return Column(index, heading, _date_role(set(outside_brackets) or present))
     if re.search("pirads|likert", "".join(words)):
         return Column(index, heading, Role.PIRADS)
     if present & _OTHER_MEASURES or (present & _MRI_WORDS and not present & (PLACE_WORDS | _BIOPSY_WORDS)):
@@ -132,21 +172,20 @@ def _column(index: int, heading: str) -> Column:
 
 
 def _date_role(words: set[str]) -> Role:
-    rest = {word for word in words - _FILLER_WORDS - {"date", "repeat", "first", "second"} if not word.isdigit()}
-    if rest & _BIOPSY_WORDS or rest <= _RESULT_WORDS | {"specimen"}:
+    rest = {word for word in words - _FILLER_WORDS - _DATE_WORDS - {"repeat", "first", "second"} if not word.isdigit()}
+    if rest & _BIOPSY_WORDS or rest <= _RESULT_WORDS | _OTHER_DATE_WORDS | {"specimen"}:
         return Role.BIOPSY_DATE
     return Role.STUDY_DATE if rest <= _MRI_WORDS else Role.UNUSED
 
 
 def _result_or_location(index: int, heading: str, words: list[str]) -> Column:
     present = set(words)
-    grade_words = _GLEASON_WORDS | _GROUP_WORDS | _RESULT_WORDS | _PRIMARY_WORDS | _SECONDARY_WORDS
-    subject = spelt_out([word for word in words if word not in grade_words | _BIOPSY_WORDS | _FILLER_WORDS])
+    subject = spelt_out([word for word in words if word not in _GRADE_WORDS | _BIOPSY_WORDS | _FILLER_WORDS])
     named = {word for word in subject if not word.isdigit()}
     is_pattern_number = bool(present & {"pattern", "patterns"} and present & {"3", "4", "5"})
     if is_pattern_number or present == {"group"}:
         return Column(index, heading, Role.UNUSED)
-    if present & grade_words:
+    if present & _GRADE_WORDS:
         return Column(index, heading, _grade_role(present), _scale(present), tuple(subject))
 
     # `Zone` and `Site 2` hold a place, but `Zone 5` and `Left peripheral zone` are one.

@@ -17,7 +17,7 @@ from dicomnode_models.data.biopsies.grades import (
     is_not_given,
     parse_grade,
 )
-from dicomnode_models.data.biopsies.places import TARGET_WORDS, Place, place_of, spelt_out, words_of
+from dicomnode_models.data.biopsies.places import Place, place_of, spelt_out, words_of
 from dicomnode_models.data.biopsies.results import Core, Results
 from dicomnode_models.data.labelled import Target
 from dicomnode_prostate.anatomy.sextants import SEXTANTS
@@ -54,7 +54,7 @@ class TableRow:
 def read_results(row: TableRow) -> Results:
     """A cell that is unclear is left out of the results, and added to the row's faults."""
     position = _position(row)
-    row_place = _row_place(row, row.columns_for(Role.LOCATION)[:1])
+    row_place = _row_place(row, _unpaired_locations(row))
     if position is not None:
         row_place = replace(row_place, targeted=True)
 
@@ -75,13 +75,26 @@ def read_results(row: TableRow) -> Results:
     return results
 
 
+def _repeats_its_headings(row: TableRow) -> bool:
+    """Whether pairs of `Site` and `Gleason` follow each other, one for each core."""
+    headings = [column.heading for column in row.columns_for(Role.LOCATION)]
+    return len(set(headings)) < len(headings)
+
+
+def _unpaired_locations(row: TableRow) -> list[Column]:
+    """The location columns that together describe the whole row, such as `Sextant` and `Zone`."""
+    subjects = {column.subject for column in row.columns_for(*GRADE_ROLES)} - {()}
+    return [column for column in row.columns_for(Role.LOCATION) if column.subject not in subjects]
+
+
 def _row_place(row: TableRow, locations: Sequence[Column]) -> Place:
     texts = [row[column] for column in [*locations, *row.columns_for(Role.SIDE, Role.LEVEL)]]
     place = place_of(spelt_out(words_of(" ".join(text for text in texts if not is_not_given(text)))))
     kind = words_of(row.text(Role.TYPE))
     # "Systematic and targeted" describes the whole procedure, not this core.
     is_target = place_of(kind).targeted and "systematic" not in kind
-    return replace(place, targeted=place.targeted or is_target)
+    is_of_target = any(place_of(column.subject).targeted and row[column] for column in locations)
+    return replace(place, targeted=place.targeted or is_target or is_of_target)
 
 
 def _place_of_core(row: TableRow, column: Column, row_place: Place) -> Place:
@@ -90,14 +103,12 @@ def _place_of_core(row: TableRow, column: Column, row_place: Place) -> Place:
     paired = [
         location for location in locations if location.subject == column.subject and location.index < column.index
     ]
-    heading_place = place_of(column.subject)
-    if paired and (column.subject or len(locations) > 1):
-        place = _row_place(row, paired[-1:])
-        return replace(place, targeted=place.targeted or heading_place.targeted)
+    if paired and (column.subject or _repeats_its_headings(row)):
+        return _row_place(row, paired[-1:])
     if column.names_a_place:
-        return heading_place
+        return place_of(column.subject)
     is_plain = all(word.isdigit() for word in column.subject)
-    return row_place if is_plain and len(locations) <= 1 else Place()
+    return row_place if is_plain else Place()
 
 
 def _columns_by_core(row: TableRow) -> list[list[Column]]:
@@ -137,8 +148,6 @@ def _agreed_grade(row: TableRow, columns: list[Column]) -> int | None:
     grades = set()
     unclear = []
     for column, text, scale in _notations(row, columns):
-        if _is_target_number(column, text):
-            continue
         try:
             grade = parse_grade(text, scale)
         except UnclearCellError as error:
@@ -154,11 +163,6 @@ def _agreed_grade(row: TableRow, columns: list[Column]) -> int | None:
         names = " and ".join(column.name for column in columns)
         row.faults.append(f"its columns disagree: {names} give grade groups {' and '.join(map(str, sorted(grades)))}")
     return max(grades, default=None)
-
-
-def _is_target_number(column: Column, text: str) -> bool:
-    """A column headed just `Target` may tick or number the targets, where it gives no grade."""
-    return column.heading.casefold() in TARGET_WORDS and text.casefold() in (_YES | _NO) - {"positive", "negative"}
 
 
 def _pirads(row: TableRow) -> list[int]:

@@ -7,12 +7,20 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from pathlib import Path
 
 from dicomnode.errors import NodeError
 from dicomnode.system.table_input import Sheet, id_key, read_sheets
-from dicomnode_models.data.biopsies.columns import GRADE_ROLES, ID_ROLES, Column, Role, is_header, read_columns
+from dicomnode_models.data.biopsies.columns import (
+    GRADE_ROLES,
+    ID_ROLES,
+    Column,
+    Role,
+    is_header,
+    read_columns,
+    settled_by_cells,
+)
 from dicomnode_models.data.biopsies.dates import Days, orders_in, parse_days
 from dicomnode_models.data.biopsies.grades import (
     UnclearCellError,
@@ -20,7 +28,7 @@ from dicomnode_models.data.biopsies.grades import (
     is_not_given,
     tells_of_history,
 )
-from dicomnode_models.data.biopsies.places import SIDE_AND_LEVEL_WORDS, ZONE_WORDS, words_of
+from dicomnode_models.data.biopsies.places import PLACE_WORDS, SIDE_AND_LEVEL_WORDS, ZONE_WORDS, spelt_out, words_of
 from dicomnode_models.data.biopsies.results import Results
 from dicomnode_models.data.biopsies.rows import TableRow, read_results
 
@@ -93,6 +101,7 @@ class _SheetReader:
         self._person_above = ""
         self._places_filled: set[Column] = set()
         self._filled_unused: dict[Column, None] = {}
+        self._unknown_places: dict[str, None] = {}
         self._unread_cells: list[tuple[Entry, Column, str]] = []
         self._unread_lines: list[tuple[int, list[str]]] = []
 
@@ -115,17 +124,18 @@ class _SheetReader:
         for index, line in enumerate(lines):
             if index <= header_end or not any(line):
                 continue
-            if self._may_be_header(line) and is_header(line):
+            if not self._is_no_header(line):
                 header_end = self._take_header(index)
             elif self.columns:
                 yield index, line
             else:
                 self._unread_lines.append((index, line))
 
-    def _may_be_header(self, line: list[str]) -> bool:
-        """A quick look, which spares most rows the full one."""
+    def _is_no_header(self, line: list[str]) -> bool:
+        """A digit under an ID's heading spares most rows the full test."""
         id_cells = [line[column.index] for column in self._columns_for(*ID_ROLES) if column.index < len(line)]
-        return not any(re.search(r"\d", cell) for cell in id_cells) and max(map(len, line)) <= _MAX_CELL_LENGTH
+        has_id = any(re.search(r"\d", cell) for cell in id_cells)
+        return has_id or max(map(len, line), default=0) > _MAX_CELL_LENGTH or not is_header(line)
 
     def _take_header(self, index: int) -> int:
         """Returns the index of the header's last line."""
@@ -137,9 +147,17 @@ class _SheetReader:
             header = _joined(lines[index - 1], header)
         self.columns = read_columns(header)
         self._above = None
-        for column in self._columns_for(*_DATE_ROLES):
-            cells = (line[column.index] for line in lines[last + 1 :] if column.index < len(line))
-            self._orders[column.index] = orders_in(set(cells))
+        body = [
+            line for line in takewhile(self._is_no_header, lines[last + 1 :]) if not _TOTALS.fullmatch(_first(line))
+        ]
+        for column in list(self.columns):
+            cells = {line[column.index] for line in body if column.index < len(line)}
+            if column.role in _DATE_ROLES:
+                self._orders[column.index] = orders_in(cells)
+            try:
+                self.columns[column.index] = settled_by_cells(column, cells, self.columns)
+            except UnclearCellError as error:
+                self._fault(index, str(error))
         for role in (*_DATE_ROLES, Role.X, Role.Y, Role.Z, Role.EXTENSION):
             if self._columns_for(role)[1:]:
                 names = " and ".join(column.name for column in self._columns_for(role))
@@ -163,6 +181,9 @@ class _SheetReader:
             return
         self._above = entry
         self._table.entries.append(entry)
+        location = row.text(Role.LOCATION)
+        if location and not set(spelt_out(words_of(location))) & PLACE_WORDS:
+            self._unknown_places[f"'{location}'"] = None
         for column in row.columns:
             if row[column] and column.role in (Role.UNUSED, Role.HISTORY, Role.PERSON):
                 self._filled_unused[column] = None
@@ -180,6 +201,11 @@ class _SheetReader:
         continues = above is not None and all(
             id_key(name) == id_key(above.names.get(column, "")) for column, name in names.items()
         )
+        if not names and above is None and entry.results == Results() and not _has_grade(row):
+            # Such as a line of units under the header.
+            row.faults.clear()
+            self._table.notes.append(f"{_sentence(entry.where)} was skipped, as it has neither an ID nor a result.")
+            return None
         if not names and (above is None or self._starts_another_man(row, entry, places)):
             row.faults.append("it has no ID, and does not seem to go on from the row above; give it its ID")
             return None
@@ -225,6 +251,9 @@ class _SheetReader:
             names = ", ".join(column.name for column in self._filled_unused)
             place = f" of {sheet_name}" if self._sheet.name else ""
             self._table.notes.append(f"These columns{place} were not used: {names}.")
+        if self._unknown_places:
+            places = ", ".join(self._unknown_places)
+            self._table.notes.append(f"These locations name no side or level, so they count for the gland: {places}.")
         if not self.columns and self._unread_lines:
             self._table.notes.append(f"The {sheet_name} was not used, as it has no header with an ID and grades.")
 
@@ -272,12 +301,19 @@ def _is_a_name(cell: str) -> bool:
     return not is_not_given(cell) and cell.casefold() not in _DITTO
 
 
+def _first(line: list[str]) -> str:
+    return next(filter(None, line), "")
+
+
+def _has_grade(row: TableRow) -> bool:
+    return any(highest_grade_mentioned(cell) for cell in row.cells)
+
+
 def _is_totals(row: TableRow, names: dict[Column, str]) -> bool:
     """Without an ID, a row that spells out a grade is the overall result of the man above."""
     if names:
         return any(_TOTALS.fullmatch(name) for name in names.values())
-    has_grade = any(highest_grade_mentioned(cell) for cell in row.cells)
-    return not has_grade and any(_TOTALS.fullmatch(cell) for cell in row.cells)
+    return not _has_grade(row) and any(_TOTALS.fullmatch(cell) for cell in row.cells)
 
 
 def _is_subheading(line: list[str], header: list[str]) -> bool:
