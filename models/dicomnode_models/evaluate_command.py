@@ -62,8 +62,7 @@ def evaluate(
     if out:
         check_report_folder(out)
     data_set = open_data(data, biopsies, options)
-    selector = FoldSelector(settings.models or shipped_bundle(), settings.device, out_of_fold)
-    selector.analyser.settings = options.analysis
+    selector = FoldSelector(settings.models or shipped_bundle(), settings.device, out_of_fold, options.analysis)
     illustrator = MistakeIllustrator(out) if out else None
     if illustrator:
         illustrator.remove_earlier_pictures()

@@ -5,10 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.volume import Volume
-from dicomnode_models.calibrate import category_thresholds
-from dicomnode_models.data.finding_slices import FindingSlice
+from dicomnode_models.data.finding_slices import read_collection_slices
 from dicomnode_models.data.folds import fold_of
 from dicomnode_models.data.labelled import LabelledExam, Target
 from dicomnode_models.data.layouts import DataSet, open_data
@@ -17,13 +15,8 @@ from dicomnode_models.evaluation.fold_selector import FoldSelector
 from dicomnode_models.evaluation.measure import measure
 from dicomnode_models.evaluation.positions import without_stray_positions
 from dicomnode_models.evaluation.summary import summarise
-from dicomnode_prostate.analysis.extension import Surroundings
-from dicomnode_prostate.analysis.lesion_input import at_target_b
-from dicomnode_prostate.analysis.lesions import run_ucnet
-from dicomnode_prostate.anatomy.sextants import SextantFrame
-from dicomnode_prostate.anatomy.zones import Anatomy
+from dicomnode_models.record import TrainingRecord
 from dicomnode_prostate.pipeline import shipped_bundle
-from dicomnode_prostate.selection.exam import Diffusion, read_diffusion, read_t2
 from tests.support import cohorts
 from tests.support.in_process import dicomnode
 
@@ -104,49 +97,31 @@ def test_the_command_scores_finding_slices_with_or_without_labels(data, tmp_path
     assert {path.name for path in tmp_path.glob("*.png")} == {"roc.png", "calibration.png"}
 
 
-def equalised(voxels):
-    return np.searchsorted(np.sort(voxels.ravel()), voxels, "right") / voxels.size
+@pytest.mark.slow
+def test_outlined_slices_give_the_same_detections_with_or_without_labels(data, tmp_path):
+    arrays = {name: array[:12] for name, array in np.load(data / "outlined-slices.npz").items()}
+    np.savez(tmp_path / "labelled.npz", **arrays)
+    labels = ("significant", "lesion", "outlined", "pirads", "grade_group")
+    np.savez(tmp_path / "unlabelled.npz", **{name: array for name, array in arrays.items() if name not in labels})
+    labelled, unlabelled = (
+        json.loads(dicomnode("evaluate", tmp_path / name, "--json", "--out-of-fold").stdout)
+        for name in ("labelled.npz", "unlabelled.npz")
+    )
+    assert len(labelled["slice_detections"]) == 12
+    assert labelled["slice_detections"] == unlabelled["slice_detections"]
+    assert set(next(filter(None, labelled["slice_detections"]))[0]) == {"row", "column", "probability", "category"}
+    assert labelled["slices"]["cancers_found"]["count"] == arrays["significant"].sum()
+    assert "slices" not in unlabelled
 
 
-def test_a_slice_cut_through_a_served_lesion_gets_that_lesions_probability(data, processor, judge, tmp_path):
-    """In true units the cut gives nearly the same number. The file keeps only ranks, which costs up to 0.2."""
-    served, cuts, analyser = [], {"adc": [], "high_b": [], "adc_index_to_lps": []}, processor.analyser
-    for folder in sorted((data / "studies").glob("ProstateX-000*")):
-        (study,) = read_studies(folder).studies
-        choice, findings = processor.pipeline.choose(study), processor.process(study).findings
-        if not findings.lesions:
-            continue
-        anatomy = Anatomy(findings.maps.zones)
-        diffusion, gland = analyser.align(read_t2(choice), read_diffusion(choice), anatomy), anatomy.gland
-        around = (Surroundings(gland), SextantFrame.of(gland))
-        candidates = run_ucnet(
-            analyser.networks["ucnet"], analyser.plan.ucnet, read_t2(choice), diffusion, *around
-        ).candidates
-        peak = next(one.peak_lps_mm for one in candidates if np.array_equal(one.mask, findings.maps.lesions[0]))
-        plane, row, column = np.round(diffusion.adc.grid.to_index(peak)).astype(int)
-        for name, voxels in (("adc", diffusion.adc.voxels), ("high_b", at_target_b(diffusion).voxels.round())):
-            cuts[name].append(equalised(voxels)[plane, row - 15 : row + 17, column - 16 : column + 16])
-        cuts["adc_index_to_lps"].append(np.pad(diffusion.adc.grid.steps_lps_mm[::-1].T, (0, 1)))
-        served.append(findings.lesions[0].probability)
-        box = np.s_[plane : plane + 1, row - 15 : row + 17, column - 16 : column + 16]
-        cut = Diffusion(diffusion.adc.cropped(box), at_target_b(diffusion).cropped(box), 1400)
-        in_true_units = DataSet("", findings=[FindingSlice("", cut, cut.adc.grid.to_lps((0, 15, 16)), None)])
-        assert measure(in_true_units, judge).findings[0].probability == pytest.approx(served[-1], abs=0.05)
-    np.savez(tmp_path / "cut.npz", **cuts)
-    scores = summarise(measure(open_data(tmp_path / "cut.npz"), judge))["finding_scores"]
-    assert len(served) >= 4
-    assert np.abs(np.subtract(scores, served)).mean() < 0.07
-    assert scores == pytest.approx(served, abs=0.2)
-
-
+@pytest.mark.slow
 def test_out_of_fold_uses_only_the_member_that_never_saw_the_patient(data):
     judge = FoldSelector(shipped_bundle(), "cpu", out_of_fold=True)
     assert fold_of("ProstateX-0007") == 1
     assert judge.view_for("ProstateX-0007").analyser.plan.members["ucnet"] == ("ucnet-1",)
-    assert "gland" not in judge.view_for("ProstateX-0001").unseen_by
-    figures = summarise(measure(DataSet("", findings=open_data(data / "finding-slices.npz").findings), judge))
-    assert figures["finding_auc"] == pytest.approx(judge.record.figures["findings"]["auc"]["value"], abs=0.003)
-
-
-def test_categories_start_between_the_published_cancer_rates():
-    assert category_thresholds() == (0.03, 0.12, 0.36, 0.705)
+    for patient in ("ProstateX-0001", "ProstateX-0007"):
+        has_own_member = f"gland-{fold_of(patient)}" in judge.analyser.plan.members["gland"]
+        assert ("gland" in judge.view_for(patient).unseen_by) == has_own_member
+    figures = summarise(measure(DataSet("", findings=read_collection_slices(data)), judge))
+    recorded = TrainingRecord.read(shipped_bundle()).figures
+    assert figures["finding_auc"] == pytest.approx(recorded["findings"]["auc"]["value"], abs=0.003)

@@ -36,9 +36,8 @@ _SAME_LESION_MM = 15
 def exam_records(folder: Path, options: ReadOptions) -> list[ExamRecord]:
     """`index.csv` in the folder and `findings.csv` beside it add grades and marked findings, where they exist."""
     index = folder / "index.csv"
-    findings = folder.resolve().parent / "findings.csv"
     rows = {row["exam"]: row for row in read_table(index, {"exam": ()})} if index.exists() else {}
-    marks = read_table(findings, {"proxid": (), "pos": (), "clinsig": ()}) if findings.exists() else []
+    marks = _read_marks(folder.resolve().parent)
     records = []
     for exam in sorted({path.parent for path in folder.glob("*/*.nii.gz")}):
         row = rows.get(exam.name, Row(str(index), 0, {}))
@@ -46,6 +45,30 @@ def exam_records(folder: Path, options: ReadOptions) -> list[ExamRecord]:
         read = partial(_read_exam, exam, row, exam_marks, options)
         records.append(ExamRecord(exam.name, row["patient"] or _patient(exam.name), read, row["scanner"]))
     return records
+
+
+def cancer_free_studies(collection: Path, known: set[str], options: ReadOptions) -> list[ExamRecord]:
+    """The collection's other DICOM studies, where a radiologist marked findings and none was significant."""
+    marks = _read_marks(collection)
+    records = []
+    for study in sorted(collection.glob("studies/*")):
+        study_marks = [mark for mark in marks if mark["proxid"] == study.name]
+        if study.name not in known and {mark["clinsig"].upper() for mark in study_marks} == {"FALSE"}:
+            records.append(ExamRecord(study.name, study.name, partial(_read_cancer_free, study, study_marks, options)))
+    return records
+
+
+def _read_cancer_free(study: Path, marks: list[Row], options: ReadOptions) -> LabelledExam:
+    return replace(_read_study(study, options), targets=_other_marks(marks, ()), targets_complete=True, grade=0)
+
+
+def _read_study(folder: Path, options: ReadOptions) -> LabelledExam:
+    return read_dicom_study(read_studies(folder).with_studies().studies[0], options)
+
+
+def _read_marks(collection: Path) -> list[Row]:
+    findings = collection / "findings.csv"
+    return read_table(findings, {"proxid": (), "pos": (), "clinsig": ()}) if findings.exists() else []
 
 
 def _patient(exam: str) -> str:
@@ -58,7 +81,7 @@ def _read_exam(folder: Path, row: Row, marks: list[Row], options: ReadOptions) -
     if "t2" in files:
         exam = read_image_files(files, options)
     elif study.is_dir():
-        exam = read_dicom_study(read_studies(study).with_studies().studies[0], options)
+        exam = _read_study(study, options)
     else:
         raise NodeError(f"{folder} has no t2.nii.gz, and there is no DICOM study at {study}")
 

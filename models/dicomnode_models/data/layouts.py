@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dicomnode.errors import UsageError
 from dicomnode_models.data import exams
-from dicomnode_models.data.finding_slices import FindingSlice, read_finding_slices
+from dicomnode_models.data.finding_slices import FindingSlice, read_collection_slices, read_finding_slices
 from dicomnode_models.data.labelled import ExamRecord, ReadOptions, Unmatched
 from dicomnode_models.data.lesion_crops import read_lesion_adcs
 from dicomnode_models.data.nnunet import nnunet_records
@@ -86,11 +86,12 @@ def _recognise(path: Path, biopsies: Path | None, options: ReadOptions) -> DataS
 
 
 def _collection(path: Path, options: ReadOptions) -> DataSet:
-    slices = path / "finding-slices.npz"
+    with_masks = exams.exam_records(path / "exams", options)
+    without_masks = exams.cancer_free_studies(path, {record.name for record in with_masks}, options)
     return DataSet(
         COLLECTION,
-        exams.exam_records(path / "exams", options) + exams.promise12_records(path / "promise12"),
+        with_masks + without_masks + exams.promise12_records(path / "promise12"),
         exams.label_map_records(path / "label-maps"),
-        read_finding_slices(slices) if slices.exists() else [],
+        read_collection_slices(path),
         read_lesion_adcs(path / "lesion-crops"),
     )

@@ -13,8 +13,7 @@ from dicomnode_models.evaluation.lesion_matching import match_by_distance, match
 from dicomnode_models.evaluation.outcomes import Detection, ExamOutcome, Flag, SizeError
 from dicomnode_models.evaluation.served import Served
 from dicomnode_models.evaluation.statistics import iou
-from dicomnode_prostate.analysis.lesions import split_into_lesions
-from dicomnode_prostate.anatomy.capsule import Surroundings
+from dicomnode_prostate.analysis.spot_lesions import split_into_lesions
 from dicomnode_prostate.anatomy.shapes import size_mm
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
 from dicomnode_prostate.scoring import REPORTED_FROM_CATEGORY
@@ -31,7 +30,7 @@ def cancers_of(exam: LabelledExam) -> list[Target]:
 
 def score_exam(outcome: ExamOutcome, view: View, exam: LabelledExam, served: Served) -> list[int | None]:
     """Fills in the outcome. Returns, for each candidate, the place of its cancer in `cancers_of(exam)`."""
-    findings = served.findings
+    findings = served.analysis.findings
     outcome.category = findings.category
     outcome.refusal = _NO_CATEGORY if findings.category is None else None
 
@@ -62,7 +61,7 @@ def _rule_detections(view: View, served: Served, cancers: Sequence[Target]) -> l
     """The baseline: bright spots at high b, scored by the contrast rule."""
     contrast = gland_contrast(served.diffusion, served.gland)
     bright = contrast.voxels > _RULE_OUTLINE_CONTRAST
-    masks = split_into_lesions(bright, contrast, Surroundings(served.gland), _RULE_MIN_LESION_ML)
+    masks = split_into_lesions(bright, contrast, served.anatomy.surroundings, _RULE_MIN_LESION_ML)
     probabilities = []
     for mask in masks:
         peak = contrast.grid.to_lps(np.argwhere(mask)[contrast.voxels[mask].argmax()])
@@ -110,7 +109,7 @@ def _grown_to_hold(region: Grid, outlines: Sequence[Volume]) -> Grid:
 
 
 def _score_sextants(outcome: ExamOutcome, view: View, exam: LabelledExam, served: Served) -> None:
-    findings = served.findings
+    findings = served.analysis.findings
     assert findings.sextants is not None
     for name, grade in exam.sextant_grades.items():
         probability = findings.sextants[name].probability

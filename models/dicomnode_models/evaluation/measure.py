@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dicomnode.errors import NodeError, UnusableImagesError
-from dicomnode.imaging.grid import Floats
+from dicomnode.errors import NodeError, UnusableImagesError, UsageError
 from dicomnode.imaging.volume import Volume
 from dicomnode.system.console import with_progress
 from dicomnode_models.contrast_rule import log_rule_at
+from dicomnode_models.data.finding_slices import FindingSlice
 from dicomnode_models.data.labelled import ExamRecord, LabelledExam
 from dicomnode_models.data.layouts import DataSet
 from dicomnode_models.evaluation.exam_scoring import cancers_of, score_exam
@@ -27,11 +27,12 @@ from dicomnode_models.evaluation.outcomes import (
 )
 from dicomnode_models.evaluation.positions import without_stray_positions
 from dicomnode_models.evaluation.served import Served, serve
+from dicomnode_models.evaluation.slices import slice_outcome
 from dicomnode_models.evaluation.statistics import dice
-from dicomnode_prostate.analysis.lesions import lesion_evidence
+from dicomnode_prostate.analysis.analyser import Outline
+from dicomnode_prostate.analysis.detection import Detection
 from dicomnode_prostate.anatomy.zones import PERIPHERAL, TRANSITION, Anatomy
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
-from dicomnode_prostate.selection.exam import Diffusion
 
 Illustrator = Callable[[ExamOutcome, LabelledExam, Served, Sequence[int | None]], list[Picture]]
 """Draws an exam's mistakes while its images are in memory. It also gets the cancer that each candidate finds."""
@@ -41,18 +42,17 @@ def measure(
     data: DataSet, selector: FoldSelector, extension_sweep: bool = False, illustrate: Illustrator | None = None
 ) -> Outcomes:
     """What a bundle says of each finding and exam of a data set."""
-    outcomes = Outcomes(
-        selector.out_of_fold,
-        scores_in_file_order=not data.exams and not selector.out_of_fold,
-        unmatched=data.unmatched,
-        notes=list(data.remarks),
-    )
-    for finding in with_progress(data.findings, "Scoring findings"):
-        view = selector.view_for(finding.patient)
-        if "ucnet" in view.unseen_by:
-            outcomes.findings.append(
-                score_finding(view, finding.patient, finding.diffusion, finding.position_lps_mm, finding.significant)
-            )
+    outcomes = Outcomes(selector.out_of_fold, False, unmatched=data.unmatched, notes=list(data.remarks))
+    try:
+        for finding in with_progress(data.findings, "Scoring slices"):
+            _add_slice(outcomes, finding, selector.view_for(finding.patient))
+    except UnusableImagesError as error:
+        if not data.exams:
+            raise
+        outcomes.notes.append(f"The slices were not scored: {error}.")
+    outcomes.scores_in_file_order = not data.exams and len(outcomes.findings) == len(data.findings)
+    if not data.exams and not outcomes.scores_in_file_order and any(finding.zones for finding in data.findings):
+        raise UsageError("--out-of-fold needs a member for each fold, to give the detections of every slice")
 
     measurer = _ExamMeasurer(outcomes, not data.findings, extension_sweep, illustrate)
     for record in with_progress(data.exams, "Analysing exams"):
@@ -62,24 +62,28 @@ def measure(
     return outcomes
 
 
-def score_finding(
-    view: View, patient: str, diffusion: Diffusion, point: Floats, significant: bool | None, pirads: int | None = None
-) -> FindingOutcome:
-    """The scores of a marked place."""
-    plan = view.analyser.plan
-    logit, contrast = lesion_evidence(view.analyser.networks["ucnet"], plan.ucnet, diffusion, point)
-    probability, log_rule = plan.ucnet.lesion_calibration.probability(logit, contrast), log_rule_at(diffusion, point)
+def _add_slice(outcomes: Outcomes, finding: FindingSlice, view: View) -> None:
+    if "ucnet" not in view.unseen_by:
+        return
+    detection = view.analyser.detect(finding.as_exam())
+    outcomes.findings.append(score_finding(view, finding, detection))
+    if finding.zones:
+        outcomes.slices.append(slice_outcome(finding, detection, view.analyser.plan))
+
+
+def score_finding(view: View, finding: FindingSlice, detection: Detection, pirads: int | None = None) -> FindingOutcome:
+    """The scores of a marked place. `pirads` is the radiologist's category for that very lesion."""
+    probability = detection.probability_at(finding.position_lps_mm)
+    log_rule = log_rule_at(finding.diffusion, finding.position_lps_mm)
     return FindingOutcome(
-        patient,
-        significant,
+        finding.patient,
+        finding.significant,
         pirads,
-        logit,
-        contrast,
-        log_rule,
-        probability,
-        plan.category(probability),
-        view.calibrations.rule.probability(log_rule),
-        view.calibrations.prevalence,
+        log_rule=log_rule,
+        probability=probability,
+        category=view.analyser.plan.category(probability),
+        rule_probability=view.calibrations.rule.probability(log_rule),
+        threshold=view.calibrations.prevalence,
     )
 
 
@@ -104,16 +108,16 @@ class _ExamMeasurer:
         if not (for_outline or for_lesions):
             return
 
-        anatomy = None
+        outline = None
         refusal = None
         try:
-            anatomy = view.analyser.outline(exam.t2)
+            outline = view.analyser.outline(exam.t2, exam.diffusion)
         except UnusableImagesError as error:
             refusal = str(error)
         if for_outline:
-            self.outcomes.outlines.append(_outline_outcome(record, exam, anatomy))
+            self.outcomes.outlines.append(_outline_outcome(record, exam, outline.anatomy if outline else None))
         if for_lesions:
-            self.outcomes.exams.append(self._lesion_outcome(record, view, exam, anatomy, refusal))
+            self.outcomes.exams.append(self._lesion_outcome(record, view, exam, outline, refusal))
 
     def _read(self, record: ExamRecord) -> LabelledExam | None:
         try:
@@ -128,15 +132,16 @@ class _ExamMeasurer:
         self.outcomes.left_out.append(LeftOut(record, omission, reason, grade))
 
     def _lesion_outcome(
-        self, record: ExamRecord, view: View, exam: LabelledExam, anatomy: Anatomy | None, refusal: str | None
+        self, record: ExamRecord, view: View, exam: LabelledExam, outline: Outline | None, refusal: str | None
     ) -> ExamOutcome:
         """An exam whose analysis fails stays among the outcomes, with its cancers missed."""
         assert exam.t2 is not None
         assert exam.diffusion is not None
-        t2, diffusion = exam.t2, exam.diffusion
+        t2 = exam.t2
+        diffusion = exam.diffusion
         significant = _is_significant(exam)
-        if anatomy:
-            exam, problems = without_stray_positions(exam, exam.gland or anatomy.gland)
+        if outline:
+            exam, problems = without_stray_positions(exam, exam.gland or outline.anatomy.gland)
             self.outcomes.notes += [f"{record.name}: {problem}" for problem in problems]
         outcome = ExamOutcome(
             record,
@@ -148,10 +153,10 @@ class _ExamMeasurer:
             threshold=view.calibrations.prevalence,
             refusal=refusal,
         )
-        if anatomy is None:
+        if outline is None:
             return outcome
         try:
-            served = serve(view.analyser, t2, diffusion, anatomy)
+            served = serve(view.analyser, t2, diffusion, outline)
         except UnusableImagesError as error:
             outcome.refusal = str(error)
             return outcome
@@ -160,7 +165,7 @@ class _ExamMeasurer:
         self._score_targets(outcome, view, exam, served)
         if self.extension_sweep and outcome.extension:
             cancer_map = view.analyser.cancer_map(t2, served.diffusion, served.gland)
-            outcome.extension_sweep = sweep_extension(cancer_map, served.gland, exam.sextant_extension)
+            outcome.extension_sweep = sweep_extension(cancer_map, served.anatomy, exam.sextant_extension)
         if self.illustrate:
             outcome.pictures = self.illustrate(outcome, exam, served, found)
         return outcome
@@ -169,10 +174,8 @@ class _ExamMeasurer:
         for target in exam.targets:
             if target.grade is None:
                 continue
-            position = target.position_lps_mm
-            finding = score_finding(
-                view, outcome.patient, served.diffusion, position, target.significant, target.pirads
-            )
+            marked = FindingSlice(outcome.patient, served.diffusion, target.position_lps_mm, target.significant)
+            finding = score_finding(view, marked, served.analysis.detection, target.pirads)
             outcome.marked.append(Flag(target.significant, finding.probability))
             if self.targets_are_findings:
                 self.outcomes.findings.append(finding)

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from dicomnode_models.data.labelled import Drawn, ExamRecord, Unmatched
+from dicomnode_models.evaluation.slices import SliceOutcome
 from dicomnode_prostate.scoring import REPORTED_FROM_CATEGORY
 
 
@@ -14,8 +15,6 @@ class FindingOutcome(NamedTuple):
     patient: str
     significant: bool | None
     pirads: int | None
-    logit: float
-    contrast: float
     log_rule: float
     probability: float
     category: int
@@ -160,7 +159,10 @@ class Outcomes:
 
     out_of_fold: bool
     scores_in_file_order: bool
+    """Whether the data is one file of slices, and each of them was scored."""
     findings: list[FindingOutcome] = field(default_factory=list)
+    slices: list[SliceOutcome] = field(default_factory=list)
+    """Of the findings that come with zones."""
     outlines: list[OutlineOutcome] = field(default_factory=list)
     exams: list[ExamOutcome] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)

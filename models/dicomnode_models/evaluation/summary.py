@@ -21,6 +21,7 @@ from dicomnode_models.evaluation.outcomes import (
     OutlineOutcome,
     highest_probability,
 )
+from dicomnode_models.evaluation.slices import slice_figures
 from dicomnode_models.evaluation.statistics import (
     Figure,
     auc,
@@ -54,6 +55,7 @@ class Summary:
     def of(cls, outcomes: Outcomes) -> "Summary":
         scored = outcomes.scored
         sections = {
+            "slices": slice_figures(outcomes.slices),
             "studies": _studies(scored),
             "radiologist": _beside_radiologist(scored),
             "picai": _picai(scored),
@@ -71,10 +73,12 @@ class Summary:
         dices = [outline.gland for outline in outcomes.outlines]
         finding_auc = self.sections.get("findings", {}).get("auc")
         scores = [finding.probability for finding in outcomes.findings]
+        detections = [outcome.detections for outcome in outcomes.slices]
         values = {
             "out_of_fold": outcomes.out_of_fold,
             "gland_dice": round(float(np.mean(dices)), 4) if dices else None,
             "finding_scores": scores if outcomes.scores_in_file_order else None,
+            "slice_detections": detections if outcomes.scores_in_file_order else None,
             "finding_auc": finding_auc["value"] if finding_auc else None,
             **self.sections,
             "scanners": self.scanners,
@@ -165,7 +169,7 @@ def _by_pirads(items: Sequence[ExamOutcome | FindingOutcome]) -> dict[str, Figur
     }
 
 
-def auc_gain(labels: Mask, ours: Floats, theirs: Floats) -> float:
+def _auc_gain(labels: Mask, ours: Floats, theirs: Floats) -> float:
     """By how much one score's AUC exceeds another's, on the same cases."""
     return auc(labels, ours) - auc(labels, theirs)
 
@@ -177,9 +181,7 @@ def _findings(findings: Sequence[FindingOutcome]) -> Section:
         "significant": proportion([_truth(finding) for finding in findings]),
         "auc": over(findings, auc, _truth, ours),
         "auc_of_rule": over(findings, auc, _truth, rule),
-        "auc_gain_over_rule": over(findings, auc_gain, _truth, ours, rule),
-        "auc_of_network_alone": over(findings, auc, _truth, attrgetter("logit")),
-        "auc_of_contrast_term_alone": over(findings, auc, _truth, attrgetter("contrast")),
+        "auc_gain_over_rule": over(findings, _auc_gain, _truth, ours, rule),
         "balanced_accuracy": over(
             findings, balanced_accuracy, _truth, lambda finding: finding.probability >= finding.threshold
         ),

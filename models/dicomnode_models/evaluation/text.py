@@ -8,6 +8,7 @@ from dicomnode_models.evaluation.statistics import Figure
 from dicomnode_models.evaluation.summary import Summary
 
 SECTIONS = {
+    "slices": "Outlined slices, at category 3 or more",
     "studies": "Studies, by their category",
     "radiologist": "Studies that a radiologist scored",
     "picai": "PI-CAI's measures",

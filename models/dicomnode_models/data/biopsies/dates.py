@@ -26,7 +26,7 @@ def orders_in(cells: Iterable[str]) -> tuple[str, ...]:
 
 
 def parse_days(cell: str, orders: tuple[str, ...]) -> Days:
-    """One day, or the two readings of 03/04/2021, or the first and last day of `March 2021`."""
+    """One day, or the two readings of 03/04/2021, or days throughout `March 2021` or `2021`."""
     days = _days(cell, orders)
     if not days:
         raise UnclearCellError(f"'{cell}' is not a date; write it as 2021-03-25")
@@ -48,7 +48,7 @@ def _days(cell: str, orders: tuple[str, ...]) -> Days:
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):
         return _valid([(_EXCEL_EPOCH + timedelta(int(text[:5]))).timetuple()[:3]])
     if re.fullmatch(r"\d{4}", text):
-        return _valid([(int(text), 1, 1), (int(text), 12, 31)])
+        return _valid([*((int(text), month, 1) for month in range(1, 13)), (int(text), 12, 31)])
     if len(numbers) != 3:
         return ()
     first, second, third = map(int, numbers)

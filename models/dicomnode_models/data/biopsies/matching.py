@@ -138,7 +138,7 @@ class _Matcher:
             return _the_only(studies, f"have this {column.name}; add a 'Biopsy date' column, or accession numbers")
 
         nearest = {self._nearest_before(day, studies, entry) for day in entry.biopsy_days}
-        days = " or ".join(map(str, entry.biopsy_days))
+        days = " or ".join(map(str, sorted({entry.biopsy_days[0], entry.biopsy_days[-1]})))
         if len(nearest) > 1:
             raise _AmbiguousError(f"its date can mean {days}, and its study depends on which; write it as 2021-03-25")
         study = nearest.pop()

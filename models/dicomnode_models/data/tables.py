@@ -1,5 +1,0 @@
-"""Moved to dicomnode.system.table_input."""
-
-from dicomnode.system.table_input import read_table
-
-__all__ = ["read_table"]
