@@ -21,6 +21,7 @@ MAX_TABLE_BYTES = 50 << 20
 MAX_CELLS = 5_000_000
 HEADER_WITHIN_ROWS = 30
 _MAX_UNPACKED_BYTES = 200 << 20
+_END = "end"
 _SEPARATORS = ",;\t|"
 # Excel takes a typed Gleason score such as +3+4 or =3+4 for a sum.
 _TYPED_SUM = re.compile(r"=\+?(\d\s*\+\s*\d)")
@@ -162,11 +163,16 @@ def _csv_sheets(path: Path, is_header: Callable[[list[str]], bool]) -> list[Shee
     for separator in _SEPARATORS:
         lines = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
         if any(is_header(_cleaned(line)) for line in lines[:HEADER_WITHIN_ROWS]):
-            # A quote that is never closed would swallow all the rows after it.
-            if any(cell.count("\n") > 1 and cell.count(separator) > 1 for line in lines[-1:] for cell in line[-1:]):
-                raise NodeError(f"{path}, row {len(lines)}: a quotation mark is never closed")
+            _check_quotes(path, text, separator)
             return [Sheet(path, None, [_cleaned(line) for line in lines])]
     return []
+
+
+def _check_quotes(path: Path, text: str, separator: str) -> None:
+    """A quotation mark that is never closed would take all the rows after it into one cell."""
+    lines = list(csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True))
+    if lines[-1] != [_END]:
+        raise NodeError(f"{path}, row {len(lines)}: a quotation mark is never closed")
 
 
 def _workbook_sheets(path: Path) -> list[Sheet]:

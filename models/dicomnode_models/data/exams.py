@@ -13,10 +13,12 @@ from dicomnode.imaging.grid import Grid
 from dicomnode.imaging.image_files import read_image
 from dicomnode.imaging.volume import Volume
 from dicomnode.system.table_input import Row, read_table
+from dicomnode_models.data.biopsies.dates import possible_days
 from dicomnode_models.data.images import read_dicom_study, read_image_files
 from dicomnode_models.data.labelled import (
     Drawn,
     ExamRecord,
+    Identity,
     LabelledExam,
     ReadOptions,
     Target,
@@ -29,13 +31,14 @@ from dicomnode_models.data.picai import read_marksheet
 from dicomnode_models.data.picai_patients import picai_patient
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
 
+INDEX_FILE = "index.csv"
 _DRAWN_BY_SOURCE = {"ProstateX": Drawn.AI, "PICAI": Drawn.AI, "Prostate158": Drawn.EXPERT}
 _SAME_LESION_MM = 15
 
 
 def exam_records(folder: Path, options: ReadOptions) -> list[ExamRecord]:
     """`index.csv` in the folder and `findings.csv` beside it add grades and marked findings, where they exist."""
-    index = folder / "index.csv"
+    index = folder / INDEX_FILE
     rows = {row["exam"]: row for row in read_table(index, {"exam": ()})} if index.exists() else {}
     marks = _read_marks(folder.resolve().parent)
     records = []
@@ -43,8 +46,15 @@ def exam_records(folder: Path, options: ReadOptions) -> list[ExamRecord]:
         row = rows.get(exam.name, Row(str(index), 0, {}))
         exam_marks = [mark for mark in marks if mark["proxid"] == exam.name]
         read = partial(_read_exam, exam, row, exam_marks, options)
-        records.append(ExamRecord(exam.name, row["patient"] or _patient(exam.name), read, row["scanner"]))
+        patient = row["patient"] or _patient(exam.name)
+        records.append(ExamRecord(exam.name, patient, read, row["scanner"], _identity(exam.name, patient, row)))
     return records
+
+
+def _identity(exam: str, patient: str, row: Row) -> Identity:
+    """A date that cannot be read with certainty counts as unknown."""
+    days = possible_days(row["studydate"])
+    return Identity(exam, patient, row["accessionnumber"], row["studyuid"], days[0] if len(days) == 1 else None)
 
 
 def cancer_free_studies(collection: Path, known: set[str], options: ReadOptions) -> list[ExamRecord]:
@@ -118,9 +128,9 @@ def _numbered_targets(path: Path, row: Row) -> tuple[Target, ...]:
     """A reader's lesions, numbered from 1 in the order in which the row lists their categories and grades."""
     labels = read_labels(path, 255)
     count = int(labels.voxels.max())
-    grades = listed(row, "lesionisup") or [None] * count
     categories = listed(row, "lesionpirads") or [None] * count
-    if {len(grades), len(categories)} != {count}:
+    grades = listed(row, "lesionisup") or [None] * len(categories)
+    if len(grades) != len(categories) or len(categories) < count:
         raise row.error(f"{path} has {count} lesions; list as many in lesion_isup and lesion_pirads, with N/A for none")
     return tuple(
         outlined_target(labels.with_voxels(labels.voxels == number), grades[number - 1], categories[number - 1])

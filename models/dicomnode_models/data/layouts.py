@@ -11,7 +11,7 @@ from dicomnode_models.data.lesion_crops import read_lesion_adcs
 from dicomnode_models.data.nnunet import nnunet_records
 from dicomnode_models.data.picai import picai_records
 from dicomnode_models.data.prostate158 import ANATOMY_FILE, prostate158_records
-from dicomnode_models.data.site import read_site
+from dicomnode_models.data.site import read_site, with_biopsies
 from dicomnode_models.options import require
 
 # The layout of the data that the shipped bundle is trained on.
@@ -58,7 +58,11 @@ def _recognise(path: Path, biopsies: Path | None, options: ReadOptions) -> DataS
     if tables[1:]:
         raise UsageError(f"{path} holds both biopsies.csv and biopsies.xlsx; name one with --biopsies")
     if tables:
-        site = read_site(path, tables[0], options)
+        is_export = (path / exams.INDEX_FILE).exists() and any(path.glob("*/t2.nii.gz"))
+        if is_export:
+            site = with_biopsies(exams.exam_records(path, options), path, tables[0], options)
+        else:
+            site = read_site(path, tables[0], options)
         return DataSet(SITE, site.exams, unmatched=site.unmatched, remarks=site.notes)
     hdf5_files = [path] if path.suffix == ".hdf5" else sorted(path.glob("[!.]*.hdf5"))
     if hdf5_files:

@@ -1,4 +1,4 @@
-"""A site's DICOM studies, matched with its biopsy table."""
+"""A site's DICOM studies or exam folders, matched with its biopsy table."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -12,9 +12,9 @@ from dicomnode.errors import NodeError
 from dicomnode.imaging.files import list_files, read_studies
 from dicomnode.imaging.header import Header
 from dicomnode.imaging.study import Study
-from dicomnode_models.data.biopsies.matching import SiteStudy, match_biopsies
+from dicomnode_models.data.biopsies.matching import Matches, SiteStudy, match_biopsies
 from dicomnode_models.data.biopsies.results import Results
-from dicomnode_models.data.biopsies.table import read_biopsies
+from dicomnode_models.data.biopsies.table import BiopsyTable, read_biopsies
 from dicomnode_models.data.images import decide_on, read_dicom_study, scanner_of
 from dicomnode_models.data.labelled import ExamRecord, Identity, LabelledExam, ReadOptions, Unmatched
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
@@ -45,12 +45,7 @@ def read_site(folder: Path, table_file: Path, options: ReadOptions) -> SiteData:
         SiteStudy(place, identity, partial(_is_prostate_mri, catalogue, identity.study_uid, options))
         for place, identity in _identities(headers)
     ]
-    matches = match_biopsies(table, studies, options.biopsy_within_days)
-    table.raise_for_faults()
-    if not matches.results:
-        causes = [f"{item.name}: {item.reason}" for item in matches.unmatched[:_UNMATCHED_SHOWN]]
-        raise NodeError("\n  ".join([f"no row of {table_file} belongs to a study in {folder}:", *causes]))
-
+    matches = _matched(table, studies, folder, options)
     exams = []
     for study, results in matches.results.items():
         identity = study.identity
@@ -58,6 +53,30 @@ def read_site(folder: Path, table_file: Path, options: ReadOptions) -> SiteData:
         patient = identity.patient_id or identity.study_uid
         exams.append(ExamRecord(identity.name, patient, read, scanners[identity.study_uid], identity, results.grade))
     return SiteData(exams, matches.unmatched + broken, table.notes)
+
+
+def with_biopsies(records: list[ExamRecord], folder: Path, table_file: Path, options: ReadOptions) -> SiteData:
+    """Exam folders with the results of a table. One without a biopsy keeps the labels that it has."""
+    table = read_biopsies(table_file)
+    by_study = {
+        SiteStudy(record.name, record.identity or Identity(record.name), lambda: True): record for record in records
+    }
+    matches = _matched(table, list(by_study), folder, options)
+    exams = []
+    for study, record in by_study.items():
+        results = matches.results.get(study)
+        exams.append(replace(record, read=partial(_read_with, record, results)) if results else record)
+    names = {record.name for record in records}
+    return SiteData(exams, [item for item in matches.unmatched if item.name not in names], table.notes)
+
+
+def _matched(table: BiopsyTable, studies: list[SiteStudy], folder: Path, options: ReadOptions) -> Matches:
+    matches = match_biopsies(table, studies, options.biopsy_within_days)
+    table.raise_for_faults()
+    if not matches.results:
+        causes = [f"{item.name}: {item.reason}" for item in matches.unmatched[:_UNMATCHED_SHOWN]]
+        raise NodeError("\n  ".join([f"no row of {table.path} belongs to a study in {folder}:", *causes]))
+    return matches
 
 
 def _first_headers(catalogue: Catalogue) -> tuple[list[tuple[str, Header]], list[Unmatched]]:
@@ -104,13 +123,26 @@ def _is_prostate_mri(catalogue: Catalogue, uid: str, options: ReadOptions) -> bo
 
 
 def _read(catalogue: Catalogue, uid: str, results: Results, options: ReadOptions) -> LabelledExam:
-    grade = results.grade
+    return _labelled(read_dicom_study(_study(catalogue, uid), options), results)
+
+
+def _read_with(record: ExamRecord, results: Results) -> LabelledExam:
+    return _labelled(record.read(), results)
+
+
+def _labelled(exam: LabelledExam, results: Results) -> LabelledExam:
+    """The exam with its biopsy results added. The higher grade counts where it has one already."""
+    grade = max((grade for grade in (exam.grade, results.grade) if grade is not None), default=None)
+    is_cancer_free = grade is not None and grade < SIGNIFICANT_GRADE
+    targets = exam.targets
+    if is_cancer_free:
+        targets = tuple(replace(target, grade=target.grade or 0) for target in targets)
     return replace(
-        read_dicom_study(_study(catalogue, uid), options),
-        targets=tuple(results.targets),
-        targets_complete=grade is not None and grade < SIGNIFICANT_GRADE,
+        exam,
+        targets=(*targets, *results.targets),
+        targets_complete=is_cancer_free or (exam.targets_complete and grade == exam.grade and not results.targets),
         sextant_grades=results.sextant_grades,
         sextant_extension=results.sextant_extension,
         grade=grade,
-        pirads=max(results.pirads, default=None),
+        pirads=max(results.pirads, default=exam.pirads),
     )

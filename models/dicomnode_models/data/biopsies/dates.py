@@ -20,20 +20,21 @@ _DAY_FIRST, _MONTH_FIRST = "dmy", "mdy"
 
 def orders_in(cells: Iterable[str]) -> tuple[str, ...]:
     """The orders of day and month that a column may use. One date such as 25/03/2021 settles it for all."""
-    readings = [{order for order in (_DAY_FIRST, _MONTH_FIRST) if _days(cell, (order,))} for cell in cells]
+    readings = [{order for order in (_DAY_FIRST, _MONTH_FIRST) if possible_days(cell, (order,))} for cell in cells]
     settled = {order for orders in readings if len(orders) == 1 for order in orders}
     return tuple(settled) if len(settled) == 1 else (_DAY_FIRST, _MONTH_FIRST)
 
 
 def parse_days(cell: str, orders: tuple[str, ...]) -> Days:
     """One day, or the two readings of 03/04/2021, or days throughout `March 2021` or `2021`."""
-    days = _days(cell, orders)
+    days = possible_days(cell, orders)
     if not days:
         raise UnclearCellError(f"'{cell}' is not a date; write it as 2021-03-25")
     return days
 
 
-def _days(cell: str, orders: tuple[str, ...]) -> Days:
+def possible_days(cell: str, orders: tuple[str, ...] = (_DAY_FIRST, _MONTH_FIRST)) -> Days:
+    """As `parse_days`, but empty for a cell that is no date."""
     text = _TIME.sub("", cell.casefold())
     numbers = re.findall(r"\d{1,9}", text)
     month = next((number for number, name in enumerate(_MONTHS, 1) if name in text), None)

@@ -35,7 +35,7 @@ from dicomnode_models.data.biopsies.rows import TableRow, read_results
 MAX_FAULTS_SHOWN = 200
 _MAX_CELL_LENGTH = 2000
 _TOTALS = re.compile(r"(grand |sub-?)?totals?\b.*|sum|mean|average|median|count|n ?= ?\d+", re.IGNORECASE)
-_DITTO = {'"', "''", "〃", "ditto", "same", "as above"}
+_DITTO = {"''", "〃", "ditto", "same", "as above"}
 _DATE_ROLES = (Role.BIOPSY_DATE, Role.STUDY_DATE)
 
 

@@ -1,0 +1,32 @@
+"""`dicomnode export-reviews`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dicomnode.cli.operate import existing_node
+from dicomnode.errors import UsageError
+from dicomnode.system.console import say
+from dicomnode.system.options import Config, DataDir
+
+
+def export_reviews(
+    out: Annotated[Path, typer.Option(help="The training set's folder. A later export adds to it.", file_okay=False)],
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Write the reports that readers released as a training set. The node may be running."""
+    from dicomnode_models.data import reviews
+    from dicomnode_prostate.pipeline import ProstatePipeline
+
+    with existing_node(config, data_dir) as node:
+        if not isinstance(node.pipeline, ProstatePipeline):
+            raise UsageError(f"this exports prostate studies, but the settings name '{node.settings.pipeline}'")
+        tally = reviews.export_reviews(node, out)
+    say(*tally.notes)
+    if tally.written or tally.unchanged:
+        say(f"Exams written to {out}: {tally.written}. Exams that were there already: {tally.unchanged}.")
+        say(f"Add biopsy results to {out / 'index.csv'}, or give them with --biopsies. The folder names patients.")
+    else:
+        say("Nothing was written, as the node holds no released review that can be exported.")
