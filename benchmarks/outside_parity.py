@@ -32,7 +32,7 @@ def _train_other_monai(data: Path, recipe: Any, folder: Path) -> Any:
         transform("Spacingd", pixdim=[2.2, 1.8, 2.5]),
         transform("Orientationd", axcodes="SRA"),
         transform("ScaleIntensityRangePercentilesd", lower=1, upper=99, b_min=0, b_max=1, clip=True),
-        transform("NormalizeIntensityd", nonzero=True, channel_wise=True),
+        transform("NormalizeIntensityd"),
     ]
     configuration["inferer"] |= {"mode": "gaussian", "overlap": 0.25}
     configuration["postprocessing"]["transforms"] = [
