@@ -5,6 +5,7 @@ import io
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -177,10 +178,14 @@ def load_networks(
 def _start_all(
     bundle: Bundle, names: Sequence[str], placement: Placement, threads: int | None, signatures: Mapping[str, Signature]
 ) -> dict[str, Network]:
-    networks = {}
-    for name in names:
+    def start(name: str) -> Network:
         model = bundle.read_network(name)
-        networks[name] = start_network(model, bundle.network_path(name), signatures.get(name), placement, threads)
+        return start_network(model, bundle.network_path(name), signatures.get(name), placement, threads)
+
+    _share_cpu_arena()
+    # On a GPU, warm-ups that ran side by side would claim more memory than serving needs.
+    with ThreadPoolExecutor(1 if placement.on_gpu else _thread_count(threads)) as pool:
+        networks = dict(zip(names, pool.map(start, names), strict=True))
     log.info("Networks run on %s", placement)
     return networks
 
@@ -210,8 +215,7 @@ def start_network(
 
 def _start_session(model: bytes, on_gpu: bool, threads: int | None) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    # Left alone, it takes a thread for each core of the host, even in a container that may use two.
-    options.intra_op_num_threads = threads or min(usable_cores(), _MAX_DEFAULT_THREADS)
+    options.intra_op_num_threads = _thread_count(threads)
     # Several sessions take turns, and one that spins while idle slows down the next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # With a memory pattern, the second run of a shape claims one more block, as large as all that the first run used.
@@ -224,6 +228,11 @@ def _start_session(model: bytes, on_gpu: bool, threads: int | None) -> onnxrunti
     if on_gpu and session.get_providers()[0] != _CUDA:
         raise DeviceFaultError("its libraries or a GPU are missing")
     return session
+
+
+def _thread_count(threads: int | None) -> int:
+    """Left alone, onnxruntime takes a thread for each core of the host, even in a container that may use two."""
+    return threads or min(usable_cores(), _MAX_DEFAULT_THREADS)
 
 
 def _why_not_cuda(error: DeviceFaultError) -> str:

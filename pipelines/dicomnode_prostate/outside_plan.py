@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 _OPPOSITES = ("LR", "PA", "SI")
 MAX_PATCH_VOXELS = 2**25
 MAX_NAME_LENGTH = 48
+FILE_PREFIX = "outside-"
+"""Of each file in a bundle that belongs to an imported model."""
 
 
 def check_directions(code: str) -> str:

@@ -1,6 +1,7 @@
 """Tiny models, trained and run by the real nnU-Net and MONAI packages, for comparing with their imported copies."""
 
 import contextlib
+import importlib.util
 import io
 import json
 import os
@@ -18,6 +19,7 @@ import torch
 from dicomnode.imaging.files import read_studies
 from dicomnode.pipeline import load_pipeline
 from dicomnode_prostate.selection.exam import read_diffusion, read_t2
+from tests.support import needs
 
 TRAINING_STUDIES = ("ProstateX-0000", "ProstateX-0002")
 
@@ -139,6 +141,14 @@ def _quietly(**environment):
         yield
 
 
+def real_package(module):
+    """A module of nnU-Net or MONAI."""
+    if importlib.util.find_spec(module.partition(".")[0]) is None:
+        needs.missing(f"the package {module.partition('.')[0]} (see docs/reference/development.md)")
+    with _quietly():
+        return importlib.import_module(module)
+
+
 def train_nnunet_2(data, recipe, folder):
     places = {f"nnUNet_{name}": str(folder / name) for name in ("raw", "preprocessed", "results")}
     with _quietly(**places, nnUNet_compile="false"):
@@ -219,7 +229,7 @@ def _plan_nnunet_2(data, recipe, folder):
 
 
 def nnunet_2_predictor(model):
-    """A function from image files to nnU-Net's labels, and its probabilities of each class."""
+    """A function from image files to nnU-Net's labels."""
     with _quietly():
         from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIO
         from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor

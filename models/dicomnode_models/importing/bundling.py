@@ -17,7 +17,7 @@ from dicomnode_models.importing.names import role_of
 from dicomnode_models.importing.role import Role
 from dicomnode_models.importing.source import ImportOptions, OutsideModel, shown_name
 from dicomnode_prostate.analysis.outside import signatures_of
-from dicomnode_prostate.outside_plan import OutsidePlan
+from dicomnode_prostate.outside_plan import FILE_PREFIX, OutsidePlan
 from dicomnode_prostate.pipeline import shipped_bundle
 from dicomnode_prostate.plan import Plan
 
@@ -54,7 +54,7 @@ def import_model(model: Path, out: Path, options: ImportOptions, wanted: BundleO
         found = find_model(path)
         outside = read_model(found, options)
         role = role_of(outside.plan.labels, options)
-        prefix = f"outside-{role}"
+        prefix = f"{FILE_PREFIX}{role}"
         _copy_base(base, folder, but_not=prefix)
         plan = _as_wanted(outside.plan, prefix, wanted)
         _export_members(outside, plan, found, folder)

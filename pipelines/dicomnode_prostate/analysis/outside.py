@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import cc3d
 import numpy as np
-import SimpleITK as sitk
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Box, Floats, Grid, Mask, bounding_box
+from dicomnode.imaging.separable import apply_weights
 from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Ensemble, Network, Signature
 from dicomnode_prostate.analysis.gland import filled
@@ -181,8 +181,7 @@ def detect_with_outside_model(
     combined = of_lesions.max(axis=0) if plan.readout.overlapping else of_lesions.sum(axis=0)
     probability = Volume(np.clip(combined, 0, 1), prediction.grid.cropped(box)).resampled_labels(region)
 
-    radius_voxels = np.round(_AT_GLAND_MM / region.spacing_mm[::-1]).astype(int).tolist()
-    at_gland = _grown(anatomy.gland.voxels, radius_voxels)
+    at_gland = _grown(anatomy.gland.voxels, np.round(_AT_GLAND_MM / region.spacing_mm))
     candidates = []
     for mask in split_into_lesions(probability, at_gland, plan.readout.lesion_threshold):
         scores = probability.voxels[mask]
@@ -206,7 +205,7 @@ def split_into_lesions(probability: Volume, at_gland: Mask, threshold: float | N
                 taken |= lesions[-1]
 
     remaining = np.where(taken, 0, probability.voxels)
-    beside_taken = _grown(taken, [1, 1, 1], sitk.sitkBox)
+    beside_taken = _grown(taken)
     for _ in range(_MAX_WEAK_PEAKS):
         peak = np.unravel_index(np.argmax(remaining * at_gland), remaining.shape)
         if remaining[peak] < _LOWEST_PEAK or not at_gland[peak]:
@@ -217,11 +216,14 @@ def split_into_lesions(probability: Volume, at_gland: Mask, threshold: float | N
         # What touches an earlier lesion is only its faint rim.
         if mask.sum() >= min_voxels and not beside_taken[mask].any():
             lesions.append(mask)
-            beside_taken |= _grown(mask, [1, 1, 1], sitk.sitkBox)
+            beside_taken |= _grown(mask)
     return lesions
 
 
-def _grown(mask: Mask, radius_voxels: list[int], kernel: int = sitk.sitkBall) -> Mask:
-    """The radius is given for columns, rows and slices, in that order."""
-    image = sitk.BinaryDilate(sitk.GetImageFromArray(mask.astype(np.uint8)), radius_voxels, kernel)
-    return np.asarray(sitk.GetArrayFromImage(image) > 0)
+def _grown(mask: Mask, reach_voxels: ArrayLike = 1) -> Mask:
+    """Adds every voxel that lies within the reach, along each axis, of one in the mask."""
+    bands = []
+    for size, reach in zip(mask.shape, np.broadcast_to(reach_voxels, 3), strict=True):
+        distances = np.abs(np.arange(size)[:, None] - np.arange(size))
+        bands.append((distances <= reach).astype(np.float32))
+    return apply_weights(mask, bands) > 0

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import cc3d
 import numpy as np
-import SimpleITK as sitk
 
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Box, Floats, Grid, Mask, bounding_box
 from dicomnode.imaging.limits import MAX_VOXELS
+from dicomnode.imaging.separable import Weights
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.analysis.outside_resampling import along_axes, along_axis, interpolation_matrix
+from dicomnode_prostate.analysis.outside_resampling import along_axes, interpolation_matrix
 from dicomnode_prostate.outside_plan import (
     Channel,
     Crop,
@@ -26,7 +26,6 @@ from dicomnode_prostate.selection.exam import Diffusion
 
 # For each direction, the axis of an upright grid that follows it, and whether that axis runs the other way.
 _UPRIGHT_AXES = {"S": (0, False), "I": (0, True), "P": (1, False), "A": (1, True), "L": (2, False), "R": (2, True)}
-_INTERPOLATORS = {1: sitk.sitkLinear, 3: sitk.sitkBSpline}
 _NNUNET_ANISOTROPY = 3
 _MONAI_SAME_SPACING_MM = 1e-3
 _LEAST_SPREAD = 1e-8
@@ -99,7 +98,11 @@ def _channel(channel: Channel, t2: Volume, diffusion: Diffusion | None, order: i
     if diffusion is None:
         raise UnusableImagesError("the imported model needs diffusion images")
     volume = diffusion.adc if channel is Channel.ADC else diffusion.weighted
-    image = sitk.Resample(volume.to_sitk(), t2.to_sitk(), sitk.Transform(), _INTERPOLATORS[order], 0, sitk.sitkFloat32)
+    if order == 1:
+        return volume.resampled(t2.grid).voxels
+    import SimpleITK as sitk
+
+    image = sitk.Resample(volume.to_sitk(), t2.to_sitk(), sitk.Transform(), sitk.sitkBSpline, 0, sitk.sitkFloat32)
     return np.asarray(sitk.GetArrayFromImage(image))
 
 
@@ -150,19 +153,18 @@ def _resize(prepared: ModelInput, step: Resize) -> ModelInput:
     slice_axis = _slice_axis(prepared.spacing_mm, target_mm, step.separate_slices)
 
     def resized(images: Floats, order: int, order_across_slices: int) -> Floats:
-        changing = [axis for axis in range(3) if shape[axis] != prepared.shape[axis]]
+        within_slices: list[Weights | None] = [None] * 3
+        across_slices: list[Weights | None] = [None] * 3
+        for axis in np.flatnonzero(shape != prepared.shape):
+            if axis == slice_axis:
+                across_slices[axis] = interpolation_matrix(positions[axis], prepared.shape[axis], order_across_slices)
+            else:
+                within_slices[axis] = interpolation_matrix(positions[axis], prepared.shape[axis], order)
         # A spline overshoots, so nnU-Net clips each slice, or else each volume, to the range that it had.
         together = tuple(axis + 1 for axis in range(3) if axis != slice_axis)
         lowest = images.min(axis=together, keepdims=True)
         highest = images.max(axis=together, keepdims=True)
-        for axis in changing:
-            if axis != slice_axis:
-                images = along_axis(images, interpolation_matrix(positions[axis], prepared.shape[axis], order), axis)
-        images = np.clip(images, lowest, highest)
-        if slice_axis is not None and slice_axis in changing:
-            matrix = interpolation_matrix(positions[slice_axis], prepared.shape[slice_axis], order_across_slices)
-            images = along_axis(images, matrix, slice_axis)
-        return images
+        return along_axes(np.clip(along_axes(images, within_slices), lowest, highest), across_slices)
 
     foreground = None
     if prepared.foreground is not None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Box, Floats
+from dicomnode.imaging.separable import Weights
 from dicomnode.inference import Ensemble
 from dicomnode_prostate.analysis.outside_input import ModelInput
 from dicomnode_prostate.analysis.outside_resampling import along_axes, interpolation_matrix
@@ -60,13 +61,12 @@ class Prediction:
             probabilities = _activate(along_axes(scores, matrices), readout)
         return probabilities * self._prepared.seen[box]
 
-    def _back_to_source(self, axis: int, part: slice) -> Floats:
+    def _back_to_source(self, axis: int, part: slice) -> Weights:
         prepared = self._prepared
         readout = self._plan.readout
         order = readout.order_across_slices if axis == prepared.slice_axis else readout.order
         positions = (np.arange(part.start, part.stop) - prepared.first[axis]) / prepared.scale[axis]
-        # A position halfway between two voxels goes to the later one, whatever the rounding.
-        return interpolation_matrix(np.round(positions, 9), prepared.shape[axis], order)
+        return interpolation_matrix(positions, prepared.shape[axis], order)
 
     def _scores(self, box: Box) -> Floats:
         for patch in [patch for patch in self._waiting if _meet(patch, box)]:
