@@ -1,6 +1,6 @@
 """Trains tiny models with nnU-Net and MONAI, imports them, and compares them with each package's own predictor.
 
-python -m benchmarks.outside_parity DATA [--only NAME] [--studies N]
+python -m benchmarks.outside_parity DATA [--only NAME] [--studies N] [--untilted]
 """
 
 import argparse
@@ -29,7 +29,7 @@ def _train_other_monai(data: Path, recipe: Any, folder: Path) -> Any:
     """It changes the spacing before the orientation, weighs its patches, and resamples probabilities."""
     configuration = packages.monai_configuration(recipe)
     configuration["preprocessing"]["transforms"][2:6] = [
-        transform("Spacingd", pixdim=[2.2, 1.8, 2.5]),
+        transform("Spacingd", pixdim=[2.2, 1.8, 2.4]),
         transform("Orientationd", axcodes="SRA"),
         transform("ScaleIntensityRangePercentilesd", lower=1, upper=99, b_min=0, b_max=1, clip=True),
         transform("NormalizeIntensityd"),
@@ -52,7 +52,11 @@ CASES: dict[str, tuple[Callable[..., Any], Callable[..., Any], Any]] = {
     "v2-2d-masked": (*_VERSION_2, Recipe(masked=True, mirroring=True, steps=200, **_FLAT)),
     "v1-zones-masked": (*_VERSION_1, Recipe(masked=True, **_FINE_SLICES)),
     "v1-lesions": (*_VERSION_1, Recipe(lesions=True, folds=2)),
-    "monai-zones": (packages.train_monai, packages.monai_predictor, Recipe(steps=300)),
+    "monai-zones": (
+        packages.train_monai,
+        packages.monai_predictor,
+        Recipe(steps=300, spacing=(1.5, 1.7, 1.7), patch=(24, 48, 48)),
+    ),
     "monai-inverted": (_train_other_monai, packages.monai_predictor, Recipe(steps=300, patch=(48, 48, 12))),
 }
 
@@ -63,7 +67,7 @@ def _inside_a_circle(t2: Volume) -> Volume:
     return t2.with_voxels(t2.voxels * (np.hypot(rows - 0.52, columns - 0.47) < 0.4))
 
 
-def compare(name: str, data: Path, studies: list[Path], folder: Path) -> float:
+def compare(name: str, data: Path, studies: list[Path], untilted: bool, folder: Path) -> float:
     """Prints the Dice of each class over the whole of each T2, and returns the lowest."""
     train, predictor, recipe = CASES[name]
     model = train(data, recipe, folder)
@@ -74,6 +78,7 @@ def compare(name: str, data: Path, studies: list[Path], folder: Path) -> float:
     lowest = 1.0
     for study in studies:
         t2, diffusion = packages.read_exam(study)
+        t2 = packages.untilted(t2) if untilted and not recipe.lesions else t2
         t2 = _inside_a_circle(t2) if recipe.masked else t2
         prediction = predict(outside.plan, networks, t2, diffusion)
         classes = winning_classes(
@@ -97,12 +102,13 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", choices=CASES, action="append")
     parser.add_argument("--studies", type=int, default=8)
+    parser.add_argument("--untilted", action="store_true", help="drop the tilt, for the gland models")
     arguments = parser.parse_args()
     studies = study_folders(arguments.data / "studies")[: arguments.studies]
     lowest = {}
     for name in arguments.only or CASES:
         with tempfile.TemporaryDirectory() as scratch:
-            lowest[name] = compare(name, arguments.data, studies, Path(scratch))
+            lowest[name] = compare(name, arguments.data, studies, arguments.untilted, Path(scratch))
     for name, dice in lowest.items():
         print(f"{name}: lowest Dice {dice:.4f}")
     raise SystemExit(min(lowest.values()) < WANTED_DICE)

@@ -85,7 +85,6 @@ class Network:
 
     def __init__(self, model: bytes, placement: Placement = _ON_CPU, threads: int | None = None) -> None:
         self.placement = placement
-        self.on_gpu, self.runs_on = self.placement.on_gpu, str(self.placement)
         self.seconds = 0.0
         """Spent in this network so far."""
         self._session = _start_session(model, self.placement.on_gpu, threads)

@@ -11,14 +11,14 @@ from dicomnode.bundle import MANIFEST_NAME, Bundle
 from dicomnode.errors import UsageError
 from dicomnode_prostate.outside_plan import FILE_PREFIX
 from dicomnode_prostate.pipeline import shipped_bundle
-from dicomnode_prostate.plan import Plan
+from dicomnode_prostate.plan import PIPELINE, Plan
 
 _OPERATORS_IN_HALF = {"Conv", "Relu", "Add", "MaxPool", "Concat", "Transpose", "Reshape", "Slice", "Shape"}
 
 
 def write_half_precision(source: Path | None, out: Path) -> None:
     """An imported model is copied as it is, because nothing is known of the range of its values."""
-    bundle = Bundle.open(source or shipped_bundle(), "prostate")
+    bundle = Bundle.open(source or shipped_bundle(), PIPELINE)
     plan = bundle.read_plan(Plan)
     if out.exists() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty")
@@ -31,7 +31,7 @@ def write_half_precision(source: Path | None, out: Path) -> None:
             path.write_bytes(model)
         else:
             _write_halved(model, path)
-    Bundle.write(out, bundle.manifest.pipeline, plan, f"{bundle.manifest.version}-fp16")
+    Bundle.write(out, PIPELINE, plan, f"{bundle.manifest.version}-fp16")
 
 
 def _write_halved(model: bytes, path: Path) -> None:

@@ -17,6 +17,8 @@ import SimpleITK as sitk
 import torch
 
 from dicomnode.imaging.files import read_studies
+from dicomnode.imaging.grid import Grid
+from dicomnode.imaging.volume import Volume
 from dicomnode.pipeline import load_pipeline
 from dicomnode_prostate.selection.exam import read_diffusion, read_t2
 from tests.support import needs
@@ -59,6 +61,12 @@ def read_exam(study: Path):
     """The T2 and the diffusion, as the node reads them."""
     choice = load_pipeline("prostate", {}).choose(read_studies(study).studies[0])
     return read_t2(choice), read_diffusion(choice)
+
+
+def untilted(t2):
+    """On a tilted image, the rounding of the header decides which of two grids MONAI's Spacingd takes."""
+    upright = t2.resampled_labels(t2.grid.upright())
+    return Volume(upright.voxels, Grid.axial(upright.grid.shape, np.round(upright.grid.spacing_mm, 5)))
 
 
 def write_images(t2, diffusion, recipe, stem: Path):
@@ -108,6 +116,7 @@ def _fit(network, samples, patch, recipe, seed):
     optimiser = torch.optim.Adam(network.parameters(), 1e-2)
     shape = np.array((1, *patch)[-3:])
     for step in range(recipe.steps):
+        optimiser.param_groups[0]["lr"] = 1e-2 * min(1, 2 * (1 - step / recipe.steps))
         images, labels = samples[step % len(samples)]
         stacked = np.concatenate([images, np.maximum(labels, 0)]).astype(np.float32)
         stacked = np.pad(stacked, [(0, 0), *((0, size) for size in np.maximum(shape - labels.shape[1:], 0))])
@@ -126,7 +135,7 @@ def _loss(scores, labels, recipe):
     if recipe.regions:
         targets = torch.stack([labels > 0, labels == 2], dim=1).float()
         return torch.nn.functional.binary_cross_entropy_with_logits(scores, targets, pos_weight=torch.tensor(2.0))
-    weights = torch.tensor([1.0, 200.0] if recipe.lesions else [1.0, 2.0, 2.0])
+    weights = torch.tensor([1.0, 200.0] if recipe.lesions else [1.0, 4.0, 4.0])
     return torch.nn.functional.cross_entropy(scores, labels, weights)
 
 

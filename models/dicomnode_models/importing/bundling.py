@@ -19,9 +19,8 @@ from dicomnode_models.importing.source import ImportOptions, OutsideModel, shown
 from dicomnode_prostate.analysis.outside import signatures_of
 from dicomnode_prostate.outside_plan import FILE_PREFIX, OutsidePlan
 from dicomnode_prostate.pipeline import shipped_bundle
-from dicomnode_prostate.plan import Plan
+from dicomnode_prostate.plan import PIPELINE, PUBLISHED_THRESHOLDS, Plan
 
-PIPELINE = "prostate"
 _MAX_UNZIPPED_BYTES = 32 << 30
 _UNCALIBRATED = "Probabilities are the imported detector's own scores, and are uncalibrated."
 
@@ -118,9 +117,12 @@ def _export_members(outside: OutsideModel, plan: OutsidePlan, found: FoundModel,
 def _with_model(plan: Plan, role: Role, outside: OutsidePlan) -> Plan:
     if role is Role.GLAND:
         return plan.model_copy(update={"outside_gland": outside})
-    return plan.model_copy(
-        update={"outside_lesions": outside, "outside_calibration": None, "calibration_note": _UNCALIBRATED}
-    )
+    uncalibrated = {
+        "site_calibration": None,
+        "category_thresholds": PUBLISHED_THRESHOLDS,
+        "calibration_note": _UNCALIBRATED,
+    }
+    return plan.model_copy(update={"outside_lesions": outside, **uncalibrated})
 
 
 def describe(plan: OutsidePlan) -> list[str]:

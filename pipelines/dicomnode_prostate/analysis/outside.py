@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import cc3d
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Box, Floats, Grid, Mask, bounding_box
 from dicomnode.imaging.separable import apply_weights
 from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Ensemble, Network, Signature
-from dicomnode_prostate.analysis.gland import filled
 from dicomnode_prostate.analysis.outside_input import prepare_input
 from dicomnode_prostate.analysis.outside_patches import Prediction
+from dicomnode_prostate.anatomy.shapes import filled
 from dicomnode_prostate.anatomy.zones import PERIPHERAL, REGION_MARGIN_MM, TRANSITION, Anatomy
 from dicomnode_prostate.outside_plan import Label, OutsidePlan
 from dicomnode_prostate.selection.exam import Diffusion
@@ -204,26 +204,26 @@ def split_into_lesions(probability: Volume, at_gland: Mask, threshold: float | N
                 lesions.append(components == component)
                 taken |= lesions[-1]
 
-    remaining = np.where(taken, 0, probability.voxels)
-    beside_taken = _grown(taken)
+    waiting = np.where(at_gland & ~taken, probability.voxels, 0)
     for _ in range(_MAX_WEAK_PEAKS):
-        peak = np.unravel_index(np.argmax(remaining * at_gland), remaining.shape)
-        if remaining[peak] < _LOWEST_PEAK or not at_gland[peak]:
+        peak = np.unravel_index(np.argmax(waiting), waiting.shape)
+        height = waiting[peak]
+        if height < _LOWEST_PEAK:
             break
-        components = cc3d.connected_components(remaining >= remaining[peak] / _PEAK_TO_EDGE, connectivity=26)
+        components = cc3d.connected_components(probability.voxels >= height / _PEAK_TO_EDGE, connectivity=26)
         mask = components == components[peak]
-        remaining[mask] = 0
-        # What touches an earlier lesion is only its faint rim.
-        if mask.sum() >= min_voxels and not beside_taken[mask].any():
+        waiting[mask] = 0
+        is_rim_of_another = probability.voxels[mask].max() > height or taken[mask].any()
+        if mask.sum() >= min_voxels and not is_rim_of_another:
             lesions.append(mask)
-            beside_taken |= _grown(mask)
+            taken |= mask
     return lesions
 
 
-def _grown(mask: Mask, reach_voxels: ArrayLike = 1) -> Mask:
+def _grown(mask: Mask, reach_voxels: Floats) -> Mask:
     """Adds every voxel that lies within the reach, along each axis, of one in the mask."""
     bands = []
-    for size, reach in zip(mask.shape, np.broadcast_to(reach_voxels, 3), strict=True):
+    for size, reach in zip(mask.shape, reach_voxels, strict=True):
         distances = np.abs(np.arange(size)[:, None] - np.arange(size))
         bands.append((distances <= reach).astype(np.float32))
     return apply_weights(mask, bands) > 0

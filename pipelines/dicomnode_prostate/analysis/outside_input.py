@@ -6,9 +6,9 @@ import cc3d
 import numpy as np
 
 from dicomnode.errors import UnusableImagesError
-from dicomnode.imaging.grid import Box, Floats, Grid, Mask, bounding_box
+from dicomnode.imaging.grid import Floats, Grid, Mask, bounding_box
 from dicomnode.imaging.limits import MAX_VOXELS
-from dicomnode.imaging.separable import Weights
+from dicomnode.imaging.separable import Weights, within
 from dicomnode.imaging.volume import Volume
 from dicomnode_prostate.analysis.outside_resampling import along_axes, interpolation_matrix
 from dicomnode_prostate.outside_plan import (
@@ -41,10 +41,9 @@ class ModelInput:
     """None where everything is foreground."""
     source: Grid
     """The T2's own voxels, in the model's order of axes."""
-    first: Floats
-    """The index on `source` of the first voxel."""
-    scale: Floats
-    """The size of a voxel, in voxels of `source`."""
+    spacing_mm: Floats
+    positions: tuple[Floats, ...]
+    """For each axis, where each voxel of `source` lies among the voxels of `images`."""
     seen: Mask
     """The voxels of `source` that no crop left out."""
     slice_axis: int | None = None
@@ -55,18 +54,16 @@ class ModelInput:
         """Without the channels."""
         return self.images.shape[1:]
 
-    @property
-    def spacing_mm(self) -> Floats:
-        """Of `images`."""
-        return self.source.spacing_mm * self.scale
-
 
 def prepare_input(plan: OutsidePlan, t2: Volume, diffusion: Diffusion | None) -> ModelInput:
     """Puts each channel on the T2's voxels, and applies the plan's steps."""
     source = oriented(t2.grid, plan.axes)
     t2 = t2.resampled_labels(source)  # The voxels only change places.
     images = np.stack([_channel(channel, t2, diffusion, plan.diffusion_order) for channel in plan.channels])
-    prepared = ModelInput(images, None, source, np.zeros(3), np.ones(3), np.ones(source.shape, bool))
+    # As a NIfTI file holds it. Else the noise in the headers would decide whether 28.5 slices are 28 or 29.
+    spacing_mm = np.round(source.spacing_mm, 6).astype(np.float32).astype(float)
+    positions = tuple(np.arange(size, dtype=float) for size in source.shape)
+    prepared = ModelInput(images, None, source, spacing_mm, positions, np.ones(source.shape, bool))
     for step in plan.steps:
         if isinstance(step, Crop):
             prepared = _crop(prepared, step)
@@ -112,25 +109,17 @@ def _crop(prepared: ModelInput, step: Crop) -> ModelInput:
     if foreground.all() or not foreground.any():
         return prepared
     box = bounding_box(foreground)
-    starts = np.array([axis.start for axis in box])
-    stops = np.array([axis.stop for axis in box])
+    images = np.ascontiguousarray(prepared.images[:, *box])
+    positions = tuple(places - axis.start for places, axis in zip(prepared.positions, box, strict=True))
+    kept = np.zeros(prepared.source.shape, bool)
+    kept[tuple(map(within, images.shape[1:], positions))] = True
     return replace(
         prepared,
-        images=np.ascontiguousarray(prepared.images[(slice(None), *box)]),
+        images=images,
         foreground=_without_holes(foreground[box]),
-        first=prepared.first + starts * prepared.scale,
-        seen=prepared.seen & _covered(prepared, starts, stops),
+        positions=positions,
+        seen=prepared.seen & kept,
     )
-
-
-def _covered(prepared: ModelInput, starts: Floats, stops: Floats) -> Mask:
-    """The voxels of the source whose centres lie in a box of the prepared images."""
-    low = np.maximum(np.ceil(prepared.first + (starts - 0.5) * prepared.scale), 0)
-    high = np.ceil(prepared.first + (stops - 0.5) * prepared.scale)
-    box: Box = tuple(slice(int(start), int(stop)) for start, stop in zip(low, high, strict=True))
-    covered = np.zeros(prepared.source.shape, bool)
-    covered[box] = True
-    return covered
 
 
 def _without_holes(mask: Mask) -> Mask:
@@ -148,8 +137,7 @@ def _target_spacing_mm(prepared: ModelInput, step: Resize | Respace) -> Floats:
 def _resize(prepared: ModelInput, step: Resize) -> ModelInput:
     target_mm = _target_spacing_mm(prepared, step)
     shape = np.maximum(np.round(prepared.spacing_mm / target_mm * prepared.shape), 1).astype(int)
-    scale = prepared.shape / shape
-    positions = [(np.arange(size) + 0.5) * factor - 0.5 for size, factor in zip(shape, scale, strict=True)]
+    positions = list(map(_stretched, map(np.arange, shape), prepared.shape / shape))
     slice_axis = _slice_axis(prepared.spacing_mm, target_mm, step.separate_slices)
 
     def resized(images: Floats, order: int, order_across_slices: int) -> Floats:
@@ -173,10 +161,15 @@ def _resize(prepared: ModelInput, step: Resize) -> ModelInput:
         prepared,
         images=resized(prepared.images, step.order, step.order_across_slices),
         foreground=foreground,
-        first=prepared.first + (scale - 1) / 2 * prepared.scale,
-        scale=prepared.scale * scale,
+        spacing_mm=target_mm,
+        positions=tuple(map(_stretched, prepared.positions, shape / prepared.shape)),
         slice_axis=slice_axis,
     )
+
+
+def _stretched(positions: Floats, factor: float) -> Floats:
+    """The arithmetic is nnU-Net's to the last bit, which decides between two slices that are equally near."""
+    return factor * (positions + 0.5) - 0.5
 
 
 def _slice_axis(spacing_mm: Floats, target_mm: Floats, separate: bool | None) -> int | None:
@@ -184,10 +177,8 @@ def _slice_axis(spacing_mm: Floats, target_mm: Floats, separate: bool | None) ->
     if separate is False:
         return None
     for spacing in (spacing_mm, target_mm):
-        # Headers carry noise, which must not decide between equal spacings.
-        rounded = np.round(spacing, 5)
-        if separate or rounded.max() / rounded.min() > _NNUNET_ANISOTROPY:
-            coarsest = np.flatnonzero(rounded == rounded.max())
+        if separate or spacing.max() / spacing.min() > _NNUNET_ANISOTROPY:
+            coarsest = np.flatnonzero(spacing == spacing.max())
             return int(coarsest[0]) if len(coarsest) == 1 else None
     return None
 
@@ -207,8 +198,8 @@ def _respace(prepared: ModelInput, step: Respace) -> ModelInput:
         prepared,
         images=along_axes(prepared.images, matrices),
         foreground=None,
-        first=prepared.first + first * prepared.scale,
-        scale=prepared.scale * scale,
+        spacing_mm=prepared.spacing_mm * scale,
+        positions=tuple((prepared.positions[axis] - first[axis]) / scale[axis] for axis in range(3)),
     )
 
 

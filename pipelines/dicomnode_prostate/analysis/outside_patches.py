@@ -65,8 +65,7 @@ class Prediction:
         prepared = self._prepared
         readout = self._plan.readout
         order = readout.order_across_slices if axis == prepared.slice_axis else readout.order
-        positions = (np.arange(part.start, part.stop) - prepared.first[axis]) / prepared.scale[axis]
-        return interpolation_matrix(positions, prepared.shape[axis], order)
+        return interpolation_matrix(prepared.positions[axis][part], prepared.shape[axis], order)
 
     def _scores(self, box: Box) -> Floats:
         for patch in [patch for patch in self._waiting if _meet(patch, box)]:

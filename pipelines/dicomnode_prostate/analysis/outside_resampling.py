@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dicomnode.imaging.grid import Floats
-from dicomnode.imaging.separable import Weights, apply_weights, linear_weights, nearest
+from dicomnode.imaging.separable import Weights, apply_weights, linear_weights
 
 # SciPy repeats the edge voxels this often before it fits a spline.
 _SPLINE_PADDING = 12
@@ -15,7 +15,7 @@ def interpolation_matrix(positions: Floats, size: int, order: int) -> Weights:
     """Row n holds the weights that give the value at positions[n], on an axis whose edge voxels repeat for ever."""
     if order == 3:
         return _cubic_matrix(positions, size)
-    return linear_weights(size, nearest(positions) if order == 0 else positions)
+    return linear_weights(size, np.floor(positions + 0.5) if order == 0 else positions)
 
 
 def _cubic_matrix(positions: Floats, size: int) -> Weights:

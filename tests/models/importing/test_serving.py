@@ -63,7 +63,7 @@ def test_the_model_gets_its_own_axes_and_its_result_returns_to_the_same_side(axe
     assert np.array_equal(found.voxels, marked)
 
 
-spacings = st.tuples(st.sampled_from([0.8, 1.5, 3.0, 3.6]), *[st.sampled_from([0.5, 0.625, 0.9, 1.3])] * 2)
+spacings = st.tuples(st.sampled_from([0.75, 1.5, 3.0, 4.5]), *[st.sampled_from([0.5, 0.625, 0.875, 1.25])] * 2)
 
 
 @settings(max_examples=25)
@@ -76,6 +76,19 @@ def test_resizing_gives_the_values_of_nnunet(spacing, target, order):
     options = {"order": order or 1, "order_z": min(order, 1), "force_separate_z": None}
     theirs = resampling.resample_data_or_seg_to_spacing(image[None], spacing, target, **options)
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("slices", range(15, 30))
+def test_slices_go_there_and_back_as_in_nnunet_also_where_two_are_equally_near(slices):
+    resampling = real_package("nnunetv2.preprocessing.resampling.default_resampling")
+    image = np.random.default_rng(0).random((slices, 4, 4), np.float32)
+    spacing, target = (4.5, 0.5, 0.5), (3.0, 0.5, 0.5)
+    there = resampling.resample_data_or_seg_to_spacing(image[None], spacing, target, force_separate_z=None)
+    back = resampling.resample_data_or_seg_to_shape(there, image.shape, target, spacing, order=1, force_separate_z=None)
+    plan = plan_of(["lesion"], steps=(Resize(spacing_mm=target),), readout=Readout(activation="none"))
+    with_noise = Volume(image, Grid.axial(image.shape, (4.50000012, 0.5, 0.5)))
+    ours = whole(predict(plan, {"model": Network(voxelwise([[-1], [1]], [1, 0]))}, with_noise, None))
+    np.testing.assert_allclose(ours[1], back[0], atol=1e-5)
 
 
 @settings(max_examples=25)
@@ -153,7 +166,7 @@ def detect(probability):
 
 def test_lesions_are_the_models_own_then_its_weak_peaks_and_none_far_from_the_gland():
     strong, weak = spot(45, 60, 0.9), spot(35, 40, 0.2)
-    first, second = detect(strong + weak + spot(8, 8, 0.99)).candidates
+    first, second = detect(strong + weak + spot(18, 50, 0.45)).candidates
     assert (first.score, second.score) == pytest.approx((0.9, 0.2), abs=1e-4)
     assert np.array_equal(first.mask, strong > 0.5)
     assert np.array_equal(second.mask, weak >= 0.2 / 2.5)
