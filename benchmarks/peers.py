@@ -65,7 +65,9 @@ class Run:
     @cached_property
     def large_study(self) -> Path:
         """A real study, filled up with repeated series."""
-        return write_study(large_study(self.studies[0], self.image_count), self.scratch / "large")
+        folder = self.scratch / "large"
+        write_study(large_study(self.studies[0], self.image_count), folder)
+        return folder
 
     @contextmanager
     def folder(self) -> Iterator[Path]:

@@ -95,7 +95,9 @@ class Command(NamedTuple):
             values[_Element.RESPONDS_TO] = _short(self.message_id)
             values[_Element.STATUS] = _short(self.status)
         if self.service is Service.C_STORE:
-            values[_Element.SOP_INSTANCE_UID] = _uid(self.sop_instance_uid)
+            # DCMTK and pynetdicom abort at a longer UID in a request. The data set keeps the whole of it.
+            longest = _LONGEST_UID if self.status is None else None
+            values[_Element.SOP_INSTANCE_UID] = _uid(self.sop_instance_uid[:longest])
         if self.service is Service.C_MOVE:
             values[_Element.MOVE_DESTINATION] = self.move_destination.ljust(16).encode()
         if self.service is not Service.C_ECHO and self.status is None:
@@ -110,7 +112,7 @@ def file_header(sop_class_uid: str, sop_instance_uid: str, syntax: str) -> bytes
     uids = {0x0002: sop_class_uid, 0x0003: sop_instance_uid, 0x0010: syntax, 0x0012: PYNETDICOM_IMPLEMENTATION_UID}
     body = struct.pack("<HH2sxxL2s", 2, 0x0001, b"OB", 2, b"\0\1")
     for number, uid in uids.items():
-        value = _uid(uid)
+        value = _uid(uid[:_LONGEST_UID])
         body += struct.pack("<HH2sH", 2, number, b"UI", len(value)) + value
     return bytes(128) + b"DICM" + struct.pack("<HH2sHL", 2, 0x0000, b"UL", 4, len(body)) + body
 
@@ -120,8 +122,7 @@ def _text(value: bytes) -> str:
 
 
 def _uid(uid: str) -> bytes:
-    """DCMTK and pynetdicom abort at a longer UID in a command. The data set keeps the whole of it."""
-    encoded = uid.encode("latin-1", "replace")[:_LONGEST_UID]
+    encoded = uid.encode("latin-1", "replace")
     return encoded + bytes(len(encoded) % 2)
 
 
