@@ -1,8 +1,8 @@
 """What `replay` counts as a change. The tolerances allow for other processors and for a GPU."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -18,26 +18,31 @@ class Tolerance(NamedTuple):
     relative: float = 0.0
 
 
-_GLAND_VOLUME = Tolerance(0.2, 0.01)
 TOLERANCES = {
     "probability": Tolerance(0.02),
     "volume_ml": Tolerance(0.02, 0.05),
     "peripheral_zone_ml": Tolerance(0.2, 0.02),
     "transition_zone_ml": Tolerance(0.2, 0.02),
+    "ellipsoid_volume_ml": Tolerance(1.0, 0.15),
+    "size_mm": Tolerance(3.0),
     "longest_diameter_mm": Tolerance(1.0),
     "capsule_contact_mm": Tolerance(2.0),
+    "share_outside_gland": Tolerance(0.05),
     "mean_adc_um2_s": Tolerance(20),
+    "adc_10th_percentile_um2_s": Tolerance(20),
     "width_mm": Tolerance(2.0),
     "depth_mm": Tolerance(2.0),
     "length_mm": Tolerance(4.0),
 }
-# These label a lesion, or follow from what is compared by a rule that a single voxel can tip.
-_NOT_COMPARED = {"number", "series_number", "image_number", "sectors"}
+_GLAND_TOLERANCES = TOLERANCES | {"volume_ml": Tolerance(0.2, 0.01)}
+# These label a lesion, say whose it is, or follow from what is compared by a rule that a single voxel can tip.
+_NOT_COMPARED = {"number", "series_number", "image_number", "sectors", "reader", "estimate"}
 CENTROID_MM = 1.0
 _SAME_LESION_MM = 10.0
 
 
 def compare(baseline: Findings, current: Findings) -> list[Change]:
+    """Every difference that is beyond its tolerance."""
     if baseline.status != current.status:
         return [Change("status", baseline.status, current.status, current.reason or "")]
     changes = [
@@ -47,9 +52,11 @@ def compare(baseline: Findings, current: Findings) -> list[Change]:
     ]
     changes += _fields("series", baseline.series, current.series)
     if baseline.gland and current.gland:
-        changes += _fields("gland", baseline.gland, current.gland, volume_ml=_GLAND_VOLUME)
-    elif baseline.gland or current.gland:
-        changes.append(Change("gland", *("outlined" if one.gland else "none" for one in (baseline, current))))
+        changes += _fields("gland", baseline.gland, current.gland, _GLAND_TOLERANCES)
+    elif baseline.gland:
+        changes.append(Change("gland", "outlined", "none"))
+    elif current.gland:
+        changes.append(Change("gland", "none", "outlined"))
     changes += _lesions(baseline.lesions or (), current.lesions or ())
     if baseline.sextants and current.sextants:
         for name, sextant in baseline.sextants.items():
@@ -57,36 +64,39 @@ def compare(baseline: Findings, current: Findings) -> list[Change]:
     return changes
 
 
-def _fields(path: str, baseline: BaseModel, current: BaseModel, **tolerances: Tolerance) -> Iterator[Change]:
+def _fields(
+    path: str, baseline: BaseModel, current: BaseModel, tolerances: Mapping[str, Tolerance] = TOLERANCES
+) -> Iterator[Change]:
     """Keys that the baseline leaves out are not compared, so a release may add some."""
-    before, after = (
-        baseline.model_dump(mode="json", exclude_unset=True, exclude=_NOT_COMPARED),
-        current.model_dump(mode="json"),
-    )
+    before = baseline.model_dump(mode="json", exclude_unset=True, exclude=_NOT_COMPARED)
+    after = current.model_dump(mode="json")
     for name, old in before.items():
-        new, tolerance = after[name], (TOLERANCES | tolerances).get(name)
-        if name == "centroid_lps_mm":
-            if (moved := math.dist(old, new)) > CENTROID_MM:
-                yield Change(f"{path}.{name}", old, new, f"moved {moved:.1f} mm, tolerance {CENTROID_MM:g}")
-        elif tolerance and old is not None and new is not None:
-            allowed = max(tolerance.absolute, tolerance.relative * abs(old))
-            if abs(new - old) > allowed + 1e-9:
-                yield Change(f"{path}.{name}", old, new, f"{new - old:+.3g}, tolerance {allowed:.3g}")
-        elif (sorted(old) != sorted(new)) if name == "sextants" else (old != new):
-            yield Change(f"{path}.{name}", old, new)
+        difference = _difference(name, old, after[name], tolerances.get(name))
+        if difference is not None:
+            yield Change(f"{path}.{name}", old, after[name], difference)
+
+
+def _difference(name: str, old: Any, new: Any, tolerance: Tolerance | None) -> str | None:
+    """None where two JSON values count as equal. Otherwise how far apart they are, which may be empty."""
+    if name == "centroid_lps_mm":
+        moved_mm = math.dist(old, new)
+        return f"moved {moved_mm:.1f} mm, tolerance {CENTROID_MM:g}" if moved_mm > CENTROID_MM else None
+    if name == "sextants":
+        return None if sorted(old) == sorted(new) else ""
+    if tolerance is None or old is None or new is None:
+        return None if old == new else ""
+    allowed = max(tolerance.absolute, tolerance.relative * abs(old))
+    return f"{new - old:+.3g}, tolerance {allowed:.3g}" if abs(new - old) > allowed + 1e-9 else None
 
 
 def _lesions(baseline: Sequence[Lesion], current: Sequence[Lesion]) -> Iterator[Change]:
-    """Lesions pair up by position, nearest first, since their order can change."""
-    distances = sorted(
+    """Lesions pair up by position, since their order can change."""
+    distances = [
         (math.dist(old.centroid_lps_mm, new.centroid_lps_mm), before, after)
         for before, old in enumerate(baseline)
         for after, new in enumerate(current)
-    )
-    pairs: dict[int, int] = {}
-    for distance, before, after in distances:
-        if distance <= _SAME_LESION_MM and before not in pairs and after not in pairs.values():
-            pairs[before] = after
+    ]
+    pairs = closest_pairs(pair for pair in distances if pair[0] <= _SAME_LESION_MM)
     for before, old in enumerate(baseline):
         if before in pairs:
             yield from _fields(f"lesion {before + 1}", old, current[pairs[before]])
@@ -95,6 +105,15 @@ def _lesions(baseline: Sequence[Lesion], current: Sequence[Lesion]) -> Iterator[
     for after, new in enumerate(current):
         if after not in pairs.values():
             yield Change("new lesion", "none", _brief(new))
+
+
+def closest_pairs(candidates: Iterable[tuple[float, int, int]]) -> dict[int, int]:
+    """Pairs the positions of two lists, each at most once. A candidate is a distance and two positions."""
+    pairs: dict[int, int] = {}
+    for _, first, second in sorted(candidates):
+        if first not in pairs and second not in pairs.values():
+            pairs[first] = second
+    return pairs
 
 
 def _brief(lesion: Lesion) -> str:

@@ -82,7 +82,7 @@ class ProstatePipeline(Pipeline[Findings]):
 
         return {
             "seg": partial(seg.encode_seg, with_sextants=self.settings.sextant_segments),
-            "sr": sr.encode_sr,
+            "sr": partial(sr.encode_sr, with_sextants=self.settings.sextant_segments),
             "summary": captures.encode_summary,
             "overlay": captures.encode_overlay,
             "pdf": pdf.encode_pdf,

@@ -49,6 +49,19 @@ class Structure:
     by_reader: bool = False
     """Whether the outline is a reader's."""
     lesion: Lesion | None = None
+    sextant: Sextant | None = None
+
+    @property
+    def origin(self) -> str:
+        """Whose the outline is, in words."""
+        if self.lesion and self.lesion.reading.added:
+            return "Added by the reader"
+        return "Outlined by the reader" if self.by_reader else "Outlined by the model"
+
+    @property
+    def algorithm_type(self) -> str:
+        """The same in DICOM's terms."""
+        return "SEMIAUTOMATIC" if self.by_reader else "AUTOMATIC"
 
 
 def lesion_name(lesion: LesionShape) -> str:
@@ -95,5 +108,5 @@ def structures(findings: Findings, *kinds: Kind) -> list[Structure]:
         for sextant in SEXTANTS:
             name = sextant_name(sextant)
             mask = gland & (maps.sextant_index == sextant.label)
-            found.append(Structure(Kind.SEXTANT, name, name, _SEXTANT_RGB[sextant.label], mask, redrawn))
+            found.append(Structure(Kind.SEXTANT, name, name, _SEXTANT_RGB[sextant.label], mask, redrawn, sextant=sextant))
     return [structure for structure in found if structure.kind in kinds and structure.mask.any()]

@@ -1,12 +1,13 @@
 """The pictures as Secondary Capture images, which every PACS shows."""
 
-import numpy as np
-from numpy.typing import NDArray
+from PIL.Image import Image
 from pydicom import Dataset
 
 from dicomnode.imaging import values
-from dicomnode.result_context import ResultContext, image_reference
+from dicomnode.result_context import ResultContext
 from dicomnode_prostate.findings import Findings
+from dicomnode_prostate.outputs import common
+from dicomnode_prostate.outputs.items import add, item
 from dicomnode_prostate.pictures.overlay import draw_overlay, patient_orientation
 from dicomnode_prostate.pictures.summary import draw_summary
 
@@ -20,7 +21,8 @@ _OF_THE_SLICE = (
 
 
 def encode_summary(findings: Findings, context: ResultContext) -> list[Dataset]:
-    return [_capture(context, "summary", 1, np.asarray(draw_summary(findings, context.lineage.revision)))]
+    """The summary page as one image."""
+    return [_capture(context, "summary", 1, draw_summary(findings, context.lineage.revision))]
 
 
 def encode_overlay(findings: Findings, context: ResultContext) -> list[Dataset]:
@@ -28,26 +30,45 @@ def encode_overlay(findings: Findings, context: ResultContext) -> list[Dataset]:
     if findings.maps is None or not context.analysed:
         return []
     t2 = context.choice.inputs["t2"]
-    pictures, sources = draw_overlay(findings, t2.read_volume(), context.lineage.revision), context.source_slices(t2)
+    pictures = draw_overlay(findings, t2.read_volume(), context.lineage.revision)
+    sources = context.source_slices(t2)
+    orientation = tuple(patient_orientation(t2.grid))
     order = sorted(range(len(t2)), key=lambda index: (t2.instances[index].header.image_number or 0, index))
     captures = []
     for number, index in enumerate(order, 1):
-        capture = _capture(context, "overlay", number, np.asarray(pictures[index]))
-        for keyword in _OF_THE_SLICE:
-            capture.add(sources[index][keyword])
-        capture.PositionReferenceIndicator = None
-        capture.PatientOrientation = patient_orientation(t2.grid)
-        capture.SourceImageSequence = [image_reference(t2.instances[index])]
+        capture = _capture(context, "overlay", number, pictures[index])
+        add(
+            capture,
+            **common.copied(sources[index], *_OF_THE_SLICE),
+            PositionReferenceIndicator=None,
+            PatientOrientation=orientation,
+            SourceImageSequence=[item(**common.reference_to(t2.instances[index]))],
+        )
         captures.append(capture)
     return captures
 
 
-def _capture(context: ResultContext, output: str, number: int, rgb: NDArray[np.uint8]) -> Dataset:
+def _capture(context: ResultContext, output: str, number: int, picture: Image) -> Dataset:
     # With the modality OT, OHIF lays a cine player over the verdict.
     capture = context.new_object(output, "MR", number)
-    capture.ImageType, capture.ConversionType = ["DERIVED", "SECONDARY"], "WSD"
-    capture.BodyPartExamined, capture.PatientOrientation = "PROSTATE", None
     # The attribute says whether the pixels identify the patient, which only the scanner's own could.
-    capture.BurnedInAnnotation = "YES" if values.text(context.identity_dataset, "BurnedInAnnotation") == "YES" else "NO"
-    capture.set_pixel_data(rgb, "RGB", 8, generate_instance_uid=False)
+    shows_patient = values.text(context.identity_dataset, "BurnedInAnnotation") == "YES"
+    add(
+        capture,
+        ImageType=("DERIVED", "SECONDARY"),
+        ConversionType="WSD",
+        BodyPartExamined="PROSTATE",
+        PatientOrientation=None,
+        BurnedInAnnotation="YES" if shows_patient else "NO",
+        Rows=picture.height,
+        Columns=picture.width,
+        SamplesPerPixel=3,
+        PhotometricInterpretation="RGB",
+        PlanarConfiguration=0,
+        BitsAllocated=8,
+        BitsStored=8,
+        HighBit=7,
+        PixelRepresentation=0,
+    )
+    capture.add_new("PixelData", "OB", picture.tobytes())
     return capture

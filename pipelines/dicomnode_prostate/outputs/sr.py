@@ -1,206 +1,237 @@
 """One TID 1500 report: the impression, then a group for each segment and sextant, then one on the method."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import highdicom as hd
 from pydicom import Dataset
-from pydicom.sr.coding import Code
 from pydicom.uid import ComprehensiveSRStorage
 
 from dicomnode import __version__
-from dicomnode.result_context import MANUFACTURER, ResultContext, derived_uid
+from dicomnode.result_context import MANUFACTURER, Reference, ResultContext, derived_uid
 from dicomnode_prostate import codes, structures, wording
 from dicomnode_prostate.anatomy.sextants import Sextant
+from dicomnode_prostate.codes import Code
 from dicomnode_prostate.findings import Findings, Lesion, SextantFinding
-from dicomnode_prostate.outputs.seg import coding_schemes
+from dicomnode_prostate.outputs import common, sr_items
+from dicomnode_prostate.outputs.items import Item, add, item
+from dicomnode_prostate.outputs.seg import SEGMENT_TYPES, segments_of
+from dicomnode_prostate.outputs.sr_items import CONTEXT, MODIFIES, code, container, number, numbers, present, texts
+from dicomnode_prostate.structures import Kind, Structure
 
-_DEVICE = hd.sr.CodedConcept("121007", "DCM", "Device")
-
-Quantity = tuple[Code, float | None, Code]
-Texts = Sequence[tuple[Code, str | None]]
-
-
-def encode_sr(findings: Findings, context: ResultContext) -> list[Dataset]:
-    groups = [*_finding_groups(findings, context), _method(findings, context)]
-    device = hd.sr.DeviceObserverIdentifyingAttributes(derived_uid(MANUFACTURER), codes.ALGORITHM_NAME, MANUFACTURER)
-    observer = hd.sr.ObservationContext(observer_device_context=hd.sr.ObserverContext(_DEVICE, device))
-    # With the usual title, 126000, OHIF shows a blank page for groups that have no coordinates.
-    report = hd.sr.MeasurementReport(observer, codes.PROCEDURE, groups, title=codes.REPORT_TITLE)
-    report[0].ContentSequence.insert(len(report[0].ContentSequence) - 1, _impression(findings, context))
-    _separate_containers(report)
-    images = [context.source(instance) for instance in context.choice.instances or [context.identity]]
-    document = hd.sr.ComprehensiveSR(
-        evidence=[*images, *context.written["seg"]],
-        content=report[0],
-        is_complete=context.analysed,
-        previous_versions=_predecessors(context) or None,
-        content_qualification="RESEARCH",
-        coding_schemes=coding_schemes(),
-        **context.naming("sr"),
-    )
-    return [document]
+_VOLUME_GROUP = "1411"
+_PLAIN_GROUP = "1501"
 
 
-def _predecessors(context: ResultContext) -> list[Dataset]:
-    documents = []
-    for earlier in context.lineage.replaces:
-        if earlier.sop_class_uid == ComprehensiveSRStorage:
-            document = context.source(context.identity)
-            document.add_new("SOPClassUID", "UI", earlier.sop_class_uid)
-            document.add_new("SeriesInstanceUID", "UI", earlier.series_uid)
-            document.add_new("SOPInstanceUID", "UI", earlier.sop_instance_uid)
-            documents.append(document)
-    return documents
-
-
-def _separate_containers(items: Iterable[Dataset]) -> None:
-    """Viewers print a CONTINUOUS container as one unlabelled run of values."""
-    for item in items:
-        if item.ValueType == "CONTAINER":
-            item.ContinuityOfContent = "SEPARATE"
-            _separate_containers(item.ContentSequence)
-
-
-def _text_items(texts: Texts) -> list[hd.sr.ContentItem]:
-    return [hd.sr.TextContentItem(concept, text, "CONTAINS") for concept, text in texts if text]
-
-
-def _impression(findings: Findings, context: ResultContext) -> Any:
-    review, revision = findings.review, context.lineage.revision
-    texts = [
-        (codes.IMPRESSION, wording.impression(findings)),
-        *((codes.IN_BRIEF, wording.lesion_line(lesion, findings)) for lesion in findings.lesions or ()),
-        (codes.IN_BRIEF, wording.gland_line(findings)),
-        (codes.REVIEWER, review.reviewer if review else None),
-        *((codes.REJECTED, line) for line in (review.rejected if review else ())),
-        (
-            codes.COMMENT,
-            f"Revision {revision}. It replaces the earlier AI result." if context.lineage.replaces else None,
-        ),
-        (codes.COMMENT, wording.disclaimer(findings)),
-        (codes.COMMENT, wording.LIMITS if context.analysed else None),
+def encode_sr(findings: Findings, context: ResultContext, with_sextants: bool) -> list[Dataset]:
+    """The report. It refers to the SEG, which has been written before it."""
+    groups = [*_finding_groups(findings, context, with_sextants), _method(findings, context)]
+    content = [
+        code(codes.LANGUAGE, codes.ENGLISH, MODIFIES),
+        code(codes.OBSERVER_TYPE, codes.DEVICE, CONTEXT),
+        sr_items.uid(codes.DEVICE_UID, derived_uid(MANUFACTURER), CONTEXT),
+        *texts(codes.DEVICE_NAME, codes.ALGORITHM_NAME, relationship=CONTEXT),
+        *texts(codes.DEVICE_MANUFACTURER, MANUFACTURER, relationship=CONTEXT),
+        code(codes.PROCEDURE_REPORTED, codes.PROCEDURE, MODIFIES),
+        _impression(findings, context),
+        container(codes.MEASUREMENTS, groups),
     ]
-    container: Any = hd.sr.ContainerContentItem(codes.EVALUATIONS, relationship_type="CONTAINS")
-    container.ContentSequence = [
-        *_text_items(texts),
-        hd.sr.CodeContentItem(codes.STATUS, codes.STATUSES[findings.status], "CONTAINS"),
-        hd.sr.CodeContentItem(codes.CATEGORY, codes.STUDY_CATEGORIES[findings.category], "CONTAINS"),
+    evidence = common.objects_of(context.choice.instances or [context.identity])
+    evidence += [Reference(seg.SOPClassUID, seg.SeriesInstanceUID, seg.SOPInstanceUID) for seg in context.written["seg"]]
+    report = context.new_object("sr", "SR")
+    add(
+        report,
+        **common.research_only(),
+        ReferencedPerformedProcedureStepSequence=[],
+        PerformedProcedureCodeSequence=[],
+        CurrentRequestedProcedureEvidenceSequence=_in_study(evidence, context),
+        CompletionFlag="COMPLETE" if context.analysed else "PARTIAL",
+        VerificationFlag="UNVERIFIED",
+        PreliminaryFlag="PRELIMINARY",
+        ValueType="CONTAINER",
+        # With the usual title, 126000, OHIF shows a blank page for groups that have no coordinates.
+        ConceptNameCodeSequence=codes.REPORT_TITLE,
+        ContinuityOfContent="SEPARATE",
+        ContentTemplateSequence=[sr_items.template_item("1500")],
+        ContentSequence=content,
+    )
+    predecessors = [earlier for earlier in context.lineage.replaces if earlier.sop_class_uid == ComprehensiveSRStorage]
+    if predecessors:
+        add(report, PredecessorDocumentsSequence=_in_study(predecessors, context))
+    return [report]
+
+
+def _in_study(objects: Sequence[Reference], context: ResultContext) -> list[Item]:
+    series = common.references_by_series(objects, "ReferencedSOPSequence")
+    return [item(StudyInstanceUID=context.identity.header.study_uid, ReferencedSeriesSequence=series)]
+
+
+def _category_concept(by_reader: bool, findings: Findings) -> Code:
+    """The concept's name says whose the category is."""
+    if by_reader:
+        return codes.READERS_CATEGORY
+    return codes.UNCALIBRATED_CATEGORY if findings.uncalibrated else codes.CATEGORY
+
+
+def _impression(findings: Findings, context: ResultContext) -> Item:
+    lesion_lines = [wording.lesion_line(lesion, findings) for lesion in findings.lesions or ()]
+    is_changed = findings.estimate is not None or findings.reader is not None
+    comments = [wording.outside_models_line(findings), wording.disclaimer(findings)]
+    if context.lineage.replaces:
+        comments.insert(0, f"Revision {context.lineage.revision}. It replaces the earlier AI result.")
+    if context.analysed:
+        comments.append(wording.LIMITS)
+    content = [
+        *texts(codes.REVIEWED_IMPRESSION if is_changed else codes.IMPRESSION, wording.impression(findings)),
+        *texts(codes.CAUTION, *wording.cautions(findings)),
+        *texts(codes.IN_BRIEF, *lesion_lines, wording.gland_line(findings), *wording.reading_lines(findings)),
+        *texts(codes.REVIEWER, findings.reviewer),
+        *texts(codes.REJECTED, *(findings.review.rejected if findings.review else ())),
+        *texts(codes.COMMENT, *comments),
+        code(codes.STATUS, codes.STATUSES[findings.status]),
+        code(_category_concept(findings.scored_by_reader, findings), codes.STUDY_CATEGORIES[findings.category]),
     ]
-    return container
+    invasion = findings.reading.seminal_vesicle_invasion
+    if invasion:
+        content.append(code(codes.VESICLE_INVASION, codes.VESICLE_SIDES[invasion]))
+    return container(codes.EVALUATIONS, content)
 
 
-def _group(
-    context: ResultContext,
-    name: str,
-    quantities: Sequence[Quantity] = (),
-    coded: Sequence[tuple[Code, Code]] = (),
-    texts: Texts = (),
-    **arguments: Any,
-) -> Any:
-    with_segment = "referenced_segment" in arguments
-    template = (
-        hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations
-        if with_segment
-        else hd.sr.MeasurementsAndQualitativeEvaluations
-    )
-    group = template(
-        hd.sr.TrackingIdentifier(context.uid(name), name),
-        measurements=[
-            hd.sr.Measurement(concept, value, unit, derivation=codes.MEAN if concept is codes.ADC else None)
-            for concept, value, unit in quantities
-            if value is not None
-        ],
-        qualitative_evaluations=[hd.sr.QualitativeEvaluation(concept, value) for concept, value in coded],
-        **arguments,
-    )
-    group[0].ContentSequence.extend(_text_items(texts))
-    return group
+def _group(context: ResultContext, name: str, content: Sequence[Item], template: str = _PLAIN_GROUP) -> Item:
+    tracking = [
+        *texts(codes.TRACKING_IDENTIFIER, name, relationship=CONTEXT),
+        sr_items.uid(codes.TRACKING_UID, context.uid(name), CONTEXT),
+    ]
+    return container(codes.MEASUREMENT_GROUP, [*tracking, *content], template)
 
 
-def _method(findings: Findings, context: ResultContext) -> Any:
-    texts = [(codes.REASON, findings.reason), *((codes.NOTE, note) for note in findings.notes)]
+def _method(findings: Findings, context: ResultContext) -> Item:
+    content = [
+        *texts(codes.ALGORITHM, codes.ALGORITHM_NAME, relationship=MODIFIES),
+        *texts(codes.ALGORITHM_VERSION, __version__, relationship=MODIFIES),
+        code(codes.ALGORITHM_FAMILY, codes.ARTIFICIAL_INTELLIGENCE, MODIFIES),
+        *number(codes.PSA, findings.psa_ng_ml, codes.PSA_UNIT),
+        *numbers(findings.reader, sr_items.STUDY_READING),
+        *numbers(findings.estimate, sr_items.STUDY_ESTIMATE),
+        *present(codes.CORRECTED, findings.corrected),
+        *present(codes.UNCALIBRATED, findings.uncalibrated),
+        *texts(codes.REASON, findings.reason),
+        *texts(codes.NOTE, *findings.notes),
+    ]
     for name, concept in codes.SERIES_USED.items():
-        if stack := context.choice.inputs.get(name):
-            texts.append((concept, f"Series {stack.header.series_number}, UID {stack.header.series_uid}"))
-    texts += [(codes.COMMENT, findings.calibration_note), (codes.MODELS, findings.models)]
-    quantities = [(codes.PSA, findings.psa_ng_ml, codes.PSA_UNIT)]
-    coded = [(codes.CORRECTED, codes.PRESENCE[True])] if findings.corrected else []
-    algorithm = hd.sr.AlgorithmIdentification(codes.ALGORITHM_NAME, __version__, family=codes.ARTIFICIAL_INTELLIGENCE)
-    return _group(context, codes.METHOD, quantities, coded, texts, algorithm_id=algorithm)
+        if name in context.choice.inputs:
+            header = context.choice.inputs[name].header
+            content += texts(concept, f"Series {header.series_number}, UID {header.series_uid}")
+    content += [
+        *texts(codes.COMMENT, findings.calibration_note),
+        *texts(codes.THRESHOLDS, ", ".join(map(str, findings.category_thresholds))),
+        *texts(codes.MODELS, findings.models),
+        *texts(codes.OUTSIDE_MODEL, *findings.outside_models),
+    ]
+    return _group(context, codes.METHOD, content)
 
 
-def _finding_groups(findings: Findings, context: ResultContext) -> list[Any]:
-    """In the order of the segments, which is how 3D Slicer pairs them."""
-    if findings.gland is None or findings.maps is None:
-        return []
-    (seg,), gland, maps = context.written["seg"], findings.gland, findings.maps
-    source = hd.sr.SourceSeriesForSegmentation(context.choice.inputs["t2"].header.series_uid)
-    segments: dict[str, dict[str, Any]] = {
-        segment.TrackingID: {
-            "referenced_segment": hd.sr.ReferencedSegment(
-                seg.SOPClassUID, seg.SOPInstanceUID, segment.SegmentNumber, source_series=source
-            ),
-            "finding_type": segment.SegmentedPropertyTypeCodeSequence[0],
-        }
-        for segment in seg.SegmentSequence
-    }
-
-    def measured(name: str, volume_ml: float | None, *more: Quantity) -> list[Any]:
-        quantities, site = [(codes.VOLUME, volume_ml, codes.MILLILITRE), *more], hd.sr.FindingSite(codes.PROSTATE)
-        return [_group(context, name, quantities, finding_sites=[site], **segments[name])] if name in segments else []
-
-    diameters = [(concept, getattr(gland, name), codes.MILLIMETRE) for name, concept in codes.DIAMETERS.items()]
-    density = (codes.PSA_DENSITY, findings.psa_density_ng_ml2, codes.PSA_DENSITY_UNIT)
-    groups = measured(structures.GLAND, gland.volume_ml, *diameters, density)
-    for zone, name in structures.ZONE_NAMES.items():
-        groups += measured(name, getattr(gland, f"{zone}_zone_ml"))
-    for position, lesion in enumerate(findings.lesions or ()):
-        groups.append(_lesion_group(context, lesion, position == 0, segments[structures.lesion_name(lesion)]))
-    if maps.extension is not None:
-        groups += measured(structures.EXTENSION, round(maps.extension.sum() * maps.zones.grid.voxel_ml, 3))
-    for sextant, found in (findings.sextants or {}).items():
-        groups.append(_sextant_group(context, sextant, found, segments.get(structures.sextant_name(sextant), {})))
+def _finding_groups(findings: Findings, context: ResultContext, with_sextants: bool) -> list[Item]:
+    """In the order of the segments, which is how 3D Slicer pairs them. Sextants without a segment come last."""
+    groups = []
+    segments = segments_of(findings, with_sextants)
+    for segment_number, segment in enumerate(segments, 1):
+        (seg,) = context.written["seg"]
+        reference = item(
+            ReferencedSOPClassUID=seg.SOPClassUID,
+            ReferencedSOPInstanceUID=seg.SOPInstanceUID,
+            ReferencedSegmentNumber=segment_number,
+        )
+        content = [
+            code(codes.FINDING, SEGMENT_TYPES[segment.kind]),
+            *_about(segment, findings),
+            sr_items.image(codes.REFERENCED_SEGMENT, reference),
+            sr_items.uid(codes.SOURCE_SERIES, context.choice.inputs["t2"].header.series_uid),
+        ]
+        groups.append(_group(context, segment.name, content, _VOLUME_GROUP))
+    with_segment = {segment.sextant for segment in segments}
+    for name, sextant in (findings.sextants or {}).items():
+        if name not in with_segment:
+            groups.append(_group(context, structures.sextant_name(name), _about_sextant(name, sextant, findings)))
     return groups
 
 
-def _lesion_group(context: ResultContext, lesion: Lesion, is_index: bool, segment: dict[str, Any]) -> Any:
-    quantities = [
-        (codes.LONG_AXIS, lesion.longest_diameter_mm, codes.MILLIMETRE),
-        (codes.VOLUME, lesion.volume_ml, codes.MILLILITRE),
-        (codes.ADC, lesion.mean_adc_um2_s, codes.ADC_UNIT),
-        (codes.PROBABILITY, _percent(lesion.probability), codes.PERCENT),
-        (codes.CAPSULE_CONTACT, lesion.capsule_contact_mm, codes.MILLIMETRE),
-        *((axis, mm, codes.MILLIMETRE) for axis, mm in zip(codes.CENTROID, lesion.centroid_lps_mm, strict=True)),
-    ]
+def _about(segment: Structure, findings: Findings) -> list[Item]:
+    assert findings.gland is not None
+    assert findings.maps is not None
+    if segment.lesion:
+        return _about_lesion(segment.lesion, findings)
+    if segment.sextant and findings.sextants:
+        return _about_sextant(segment.sextant, findings.sextants[segment.sextant], findings)
+    if segment.kind is Kind.GLAND:
+        return [
+            _site(),
+            *numbers(findings.gland, sr_items.GLAND),
+            *number(codes.PSA_DENSITY, findings.psa_density_ng_ml2, codes.PSA_DENSITY_UNIT),
+            *present(codes.RAISED_DENSITY, findings.psa_density_is_raised),
+            *present(codes.OUTLINED, segment.by_reader),
+        ]
+    if segment.kind is Kind.EXTENSION:
+        volume_ml = round(float(segment.mask.sum()) * findings.maps.zones.grid.voxel_ml, 3)
+    else:
+        volume_ml = getattr(findings.gland, f"{segment.kind}_zone_ml")
+    return [_site(), *number(codes.VOLUME, volume_ml, codes.MILLILITRE)]
+
+
+def _site(*sextants: Sextant) -> Item:
+    """The prostate, on the side of the sextants and at the level of the first."""
+    modifiers = []
+    if sextants:
+        sides = {sextant.side for sextant in sextants}
+        side = codes.BILATERAL if len(sides) > 1 else codes.SIDES[sextants[0].side]
+        modifiers.append(code(codes.LATERALITY, side, MODIFIES))
+        modifiers.append(code(codes.TOPOGRAPHICAL_MODIFIER, codes.LEVELS[sextants[0].level], MODIFIES))
+    return code(codes.FINDING_SITE, codes.PROSTATE, MODIFIES, modifiers)
+
+
+def _about_lesion(lesion: Lesion, findings: Findings) -> list[Item]:
+    reading = lesion.reading
+    content = [_site(*lesion.sextants), *numbers(lesion, sr_items.LESION)]
+    for axis, position_mm in zip(codes.CENTROID, lesion.centroid_lps_mm, strict=True):
+        content += number(axis, position_mm, codes.MILLIMETRE)
+    content += numbers(lesion.estimate, sr_items.LESION_ESTIMATE)
+    content += present(codes.INDEX_LESION, lesion is (findings.lesions or ())[0])
     # Viewers hide a site's modifiers, so each sextant also has an item of its own.
-    coded = [(codes.INDEX_LESION, codes.PRESENCE[True])] if is_index else []
-    coded += [(codes.SEXTANT, codes.sextant_code(sextant)) for sextant in lesion.sextants]
-    coded += [(codes.ZONE, codes.ZONES[lesion.zone])] if lesion.zone else []
-    coded += [(codes.SECTOR, codes.SECTORS[sector]) for sector in lesion.sectors]
-    coded += [(codes.CATEGORY, codes.REGION_CATEGORIES[lesion.category]), (codes.EXTENSION, codes.PRESENCE[lesion.epe])]
-    first = lesion.sextants[0]
-    side = codes.BILATERAL if any(one.side != first.side for one in lesion.sextants) else codes.SIDES[first.side]
-    site = hd.sr.FindingSite(codes.PROSTATE, side, codes.LEVELS[first.level])
-    name, texts = structures.lesion_name(lesion), [(codes.KEY_IMAGE, wording.image(lesion))]
-    return _group(context, name, quantities, coded, texts, finding_sites=[site], **segment)
-
-
-def _sextant_group(context: ResultContext, name: Sextant, sextant: SextantFinding, segment: dict[str, Any]) -> Any:
-    quantities = [
-        (codes.PROBABILITY, _percent(sextant.probability), codes.PERCENT),
-        (codes.VOLUME, sextant.volume_ml, codes.MILLILITRE),
-        (codes.ADC, sextant.mean_adc_um2_s, codes.ADC_UNIT),
+    content += [code(codes.SEXTANT, codes.SEXTANT_CODES[sextant]) for sextant in lesion.sextants]
+    if lesion.zone:
+        content.append(code(codes.READERS_ZONE if reading.zone else codes.ZONE, codes.ZONES[lesion.zone]))
+    content += [code(codes.SECTOR, codes.SECTORS[sector]) for sector in lesion.sectors]
+    content += [
+        code(_category_concept(lesion.scored_by_reader, findings), codes.REGION_CATEGORIES[lesion.category]),
+        code(codes.EXTENSION if reading.epe is None else codes.READERS_EXTENSION, codes.PRESENCE[lesion.epe]),
+        *_readers_scores(lesion),
+        *present(codes.ADDED, reading.added),
+        *present(codes.OUTLINED, reading.outlined),
     ]
-    coded = [
-        (codes.SEXTANT, codes.sextant_code(name)),
-        (codes.CATEGORY, codes.REGION_CATEGORIES[sextant.category]),
-        (codes.EXTENSION, codes.PRESENCE[sextant.epe]),
-        *([(codes.OVERRULED, codes.PRESENCE[True])] if sextant.overruled else []),
+    if lesion.estimate and lesion.estimate.epe is not None:
+        content.append(code(codes.FORMER_EXTENSION, codes.PRESENCE[lesion.estimate.epe]))
+    return [*content, *texts(codes.KEY_IMAGE, wording.image(lesion))]
+
+
+def _readers_scores(lesion: Lesion) -> list[Item]:
+    reading = lesion.reading
+    scores = []
+    if reading.t2_score is not None:
+        scores.append(code(codes.T2_SCORE, codes.T2_SCORES[lesion.zone or "peripheral"][reading.t2_score]))
+    if reading.dwi_score is not None:
+        scores.append(code(codes.DWI_SCORE, codes.DWI_SCORES[reading.dwi_score]))
+    if reading.enhances is not None:
+        scores.append(code(codes.DCE_SCORE, codes.DCE_SCORES[reading.enhances]))
+    return scores
+
+
+def _about_sextant(name: Sextant, sextant: SextantFinding, findings: Findings) -> list[Item]:
+    inside = [lesion for lesion in findings.lesions or () if name in lesion.sextants]
+    scored_by_reader = any(lesion.scored_by_reader and lesion.category == sextant.category for lesion in inside)
+    extends_by_reader = any(lesion.reading.epe for lesion in inside) and sextant.epe
+    return [
+        _site(name),
+        *numbers(sextant, sr_items.SEXTANT),
+        code(codes.SEXTANT, codes.SEXTANT_CODES[name]),
+        code(_category_concept(scored_by_reader, findings), codes.REGION_CATEGORIES[sextant.category]),
+        code(codes.READERS_EXTENSION if extends_by_reader else codes.EXTENSION, codes.PRESENCE[sextant.epe]),
+        *present(codes.OVERRULED, sextant.overruled),
     ]
-    site = hd.sr.FindingSite(codes.PROSTATE, codes.SIDES[name.side], codes.LEVELS[name.level])
-    return _group(context, structures.sextant_name(name), quantities, coded, finding_sites=[site], **segment)
-
-
-def _percent(probability: float | None) -> float | None:
-    return None if probability is None else round(100 * probability, 1)

@@ -43,9 +43,9 @@ class _Sector:
 
 
 _SECTIONS = (
-    _Section("base", 112, 92, -0.2, (0.7, 0.86)),
-    _Section("mid", 112, 92, -0.32, (0.66, 0.74)),
-    _Section("apex", 98, 82, -0.34, (0.6, 0.7)),
+    _Section("base", 112, 92, -0.24, (0.64, 0.9)),
+    _Section("mid", 112, 92, -0.36, (0.62, 0.78)),
+    _Section("apex", 98, 82, -0.38, (0.58, 0.74)),
 )
 
 
@@ -127,8 +127,7 @@ def _left_half(section: _Section) -> dict[str, Image.Image]:
     inside = (sideways / (0.95 + 0.1 * backwards)) ** 2.4 + np.abs(backwards) ** 2.4 < 1
     across, along = section.transition_radii
     transition = (sideways / across) ** 2 + ((backwards - section.transition_centre) / along) ** 2 < 1
-    peripheral = ~transition & (backwards > -0.72)
-    parts = np.where(inside, parts_at(sideways, backwards, peripheral, section.level == "base"), -1)
+    parts = np.where(inside, parts_at(sideways, backwards, ~transition, section.level == "base"), -1)
     # A thin gap parts each sector from its neighbours, and from the other half.
     kept = (parts == np.roll(parts, 3, axis=0)) & (parts == np.roll(parts, 3, axis=1))
     kept[:, :2] = False

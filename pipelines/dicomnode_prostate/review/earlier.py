@@ -8,6 +8,7 @@ from dicomnode.imaging.grid import Floats
 from dicomnode.review import ADDED_PREFIX, ComparedItem, Comparison
 from dicomnode_prostate import wording
 from dicomnode_prostate.anatomy.shapes import centre_voxel, extent_mm, patient_axes
+from dicomnode_prostate.compare import closest_pairs
 from dicomnode_prostate.findings import Findings, Lesion
 from dicomnode_prostate.review.targets import lesion_key
 
@@ -80,11 +81,7 @@ def _matches(current: Findings, earlier: Findings) -> dict[int, int]:
             reach_mm = max(_SAME_PLACE_MM, lesion.shown_size_mm / 2, old.shown_size_mm / 2)
             if distance_mm <= reach_mm and not on_opposite_sides:
                 pairs.append((distance_mm, position, old_position))
-    matches: dict[int, int] = {}
-    for _, position, old_position in sorted(pairs):
-        if position not in matches and old_position not in matches.values():
-            matches[position] = old_position
-    return matches
+    return closest_pairs(pairs)
 
 
 def _key(lesion: Lesion, findings: Findings) -> str:

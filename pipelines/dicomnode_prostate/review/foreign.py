@@ -12,6 +12,7 @@ from dicomnode.imaging.segments import MAX_SEGMENTS, Segment, Segmentation
 from dicomnode.review import ADDED_PREFIX, Outline, Review
 from dicomnode_prostate.anatomy.shapes import filled
 from dicomnode_prostate.anatomy.zones import PERIPHERAL, TRANSITION
+from dicomnode_prostate.compare import closest_pairs
 from dicomnode_prostate.findings import Findings
 from dicomnode_prostate.maps import Maps
 from dicomnode_prostate.review import scores
@@ -100,14 +101,12 @@ def _read_label_value(segment: Segment, named_as: Meaning | None, maps: Maps) ->
 def _keys_for(drawn: Sequence[Mask], found: Mapping[str, Mask]) -> list[str]:
     """The key of each drawn lesion. The largest overlaps are paired first."""
     overlaps = [
-        (int(np.count_nonzero(found_mask[mask])), position, key)
+        (np.count_nonzero(found_mask[mask]), position, found_position)
         for position, mask in enumerate(drawn)
-        for key, found_mask in found.items()
+        for found_position, found_mask in enumerate(found.values())
     ]
-    keys: dict[int, str] = {}
-    for overlap, position, key in sorted(overlaps, reverse=True):
-        if overlap and position not in keys and key not in keys.values():
-            keys[position] = key
+    pairs = closest_pairs((-overlap, first, second) for overlap, first, second in overlaps if overlap)
+    keys = {position: list(found)[found_position] for position, found_position in pairs.items()}
     unpaired = [position for position in range(len(drawn)) if position not in keys]
     keys |= {position: f"{ADDED_PREFIX}{number}" for number, position in enumerate(unpaired, 1)}
     return [keys[position] for position in range(len(drawn))]

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from dicomnode.errors import NodeError
 from dicomnode.imaging.segments import Segment
+from dicomnode_prostate import codes
 
 
 class Meaning(Enum):
@@ -28,12 +29,12 @@ _MEANING_OF_LABEL = (
     (r"transition|central gland|\btz\b", Meaning.TRANSITION),
     (r"prostat|gland", Meaning.GLAND),
 )
-# SNOMED CT codes of a SEG, and the interpreted type of an RTSTRUCT's region.
+# The codes of a SEG, and the interpreted type of an RTSTRUCT's region.
 _MEANING_OF_CODE = {
-    "49755003": Meaning.LESION,
-    "41216001": Meaning.GLAND,
-    "279706003": Meaning.PERIPHERAL,
-    "399384005": Meaning.TRANSITION,
+    codes.ABNORMAL_STRUCTURE.value: Meaning.LESION,
+    codes.PROSTATE.value: Meaning.GLAND,
+    codes.ZONES["peripheral"].value: Meaning.PERIPHERAL,
+    codes.ZONES["transition"].value: Meaning.TRANSITION,
     "GTV": Meaning.LESION,
 }
 _NUMERALS = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5}
