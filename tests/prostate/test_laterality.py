@@ -8,7 +8,7 @@ from PIL import Image
 
 from dicomnode.processing.processor import ProcessingRequest
 from dicomnode_prostate.anatomy.shapes import widest_slice
-from dicomnode_prostate.outputs.structures import lesion_rgb
+from dicomnode_prostate.structures import lesion_rgb
 from dicomnode_prostate.pictures.diagram import draw_diagram
 from dicomnode_prostate.pictures.overlay import mark_sides
 from dicomnode_prostate.pictures.panels import draw_panels
