@@ -39,7 +39,9 @@ def steps_of(processor: Processor, study: Study) -> dict[str, Callable[[], objec
         "restore an analysis": partial(pipeline.restore, saved),
         "outline from a click": partial(pipeline.outline_at, analysis, viewer.first_voxel),
         "first stroke on a target": partial(pipeline.measure, analysis, Clinical(review=Review(outlines=target))),
-        "stroke on the gland": partial(pipeline.measure, analysis, Clinical(review=Review(outlines=target | wider_gland))),
+        "stroke on the gland": partial(
+            pipeline.measure, analysis, Clinical(review=Review(outlines=target | wider_gland))
+        ),
     }
 
 

@@ -10,7 +10,6 @@ import SimpleITK as sitk
 from pydicom import dcmread
 from rt_utils import RTStructBuilder
 
-from dicomnode.clinical import Clinical, Review
 from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.volume import Volume
 from dicomnode.processing.processor import ProcessingRequest, Processor
@@ -18,12 +17,17 @@ from dicomnode.result_context import Lineage
 from dicomnode.settings.model import Settings
 from dicomnode_prostate.wording import impression
 from tests.support import needs
+from tests.support.analyses import LEFT, RIGHT_APEX, analysis_with, full_report
 from tests.support.rewrites import as_enhanced
 from tests.support.studies import changed, objects_of, phantom, read_folder, study_of, two_lesions
+
+pytestmark = pytest.mark.slow
 
 ABSENT = dict.fromkeys(
     ["PatientName", "PatientID", "PatientSex", "StudyDate", "StudyTime", "SliceThickness", "FrameOfReferenceUID"]
 )
+# With and without lesions, and the one whose headers differ most from the others.
+REAL = [f"ProstateX-{number:04d}" for number in (0, 2, 6, 218)]
 AWKWARD = {
     "negative": lambda: phantom(lesion_lps_mm=None),
     "gland only": lambda: phantom()[:22],
@@ -53,11 +57,12 @@ def written(result, study, folder):
     for number, source in enumerate(result.choice.instances or study.instances):
         (folder / "sources" / f"{number}.dcm").write_bytes(source.open().read())
     for one in result.objects:
-        (folder / one.file_name).write_bytes(one.content)
+        if one.output != "source_t2":
+            (folder / one.file_name).write_bytes(one.content)
     return folder
 
 
-@pytest.fixture(scope="module", params=[*needs.STUDY_NAMES, *AWKWARD, "enhanced"])
+@pytest.fixture(scope="module", params=[*REAL, *AWKWARD, "enhanced"])
 def case(request, processor, tmp_path_factory):
     if request.param in AWKWARD:
         study = study_of(AWKWARD[request.param]())
@@ -65,7 +70,7 @@ def case(request, processor, tmp_path_factory):
         study = study_of(as_enhanced(read_folder(needs.real_data() / "studies" / "ProstateX-0002")))
     else:
         (study,) = read_studies(needs.real_data() / "studies" / request.param).studies
-    result = processor.process(study, ProcessingRequest([name for name in processor.outputs if name != "source_t2"]))
+    result = processor.process(study, ProcessingRequest(list(processor.outputs)))
     assert "internal error" not in (result.findings.reason or "")
     return result, written(result, study, tmp_path_factory.mktemp("results"))
 
@@ -87,25 +92,29 @@ def test_dciodvfy_dcentvfy_and_dsrdump_find_no_error(case):
     assert_valid(case[1])
 
 
-def test_a_reviewed_revision_with_extension_and_sextant_segments_is_valid_too(tmp_path):
-    analysis = {"sextant_segments": True, "extension_rule": "paper", "extension_contact_mm": 1, "extension_alpha": 0.1}
-    processor = Processor(Settings(analysis=analysis))
-    study = study_of(changed(two_lesions(), SpecificCharacterSet="ISO_IR 100", PatientName="Test^Åéü"))
-    first = processor.process(study, ProcessingRequest(["sr"]))
+def test_a_readers_revision_with_extension_and_sextant_segments_is_valid_too(tmp_path):
+    processor = Processor(Settings(analysis={"sextant_segments": True}))
+    study = study_of(changed(phantom(), SpecificCharacterSet="ISO_IR 100", PatientName="Test^Åéü"))
+    warning = "The history says 'Prostatektomie möglich'."
+    analysis = analysis_with((LEFT, 7, 0.6), (RIGHT_APEX, 4, 0.2), extension=((19, 12, 0), 8), warnings=[warning])
+    first = processor.process(study, ProcessingRequest(["sr"], analysis=analysis))
     earlier = tuple(one.reference for one in first.objects)
     (tmp_path / "earlier").mkdir()
     for one in first.objects:
         (tmp_path / "earlier" / one.file_name).write_bytes(one.content)
-    clinical = Clinical(psa_ng_ml=6.2, review=Review(reviewer="Prüfer", rejected=("lesion_2",)))
-    result = processor.process(
-        study, ProcessingRequest(["sr", "overlay", "pdf", "rtstruct"], clinical, Lineage(2, earlier))
-    )
+    clinical = full_report(analysis)
+    clinical = clinical.with_review(clinical.review.model_copy(update={"rejected": ("lesion_2",)}))
+    outputs = ["sr", "summary", "overlay", "pdf", "rtstruct"]
+    result = processor.process(study, ProcessingRequest(outputs, clinical, Lineage(2, earlier), analysis=analysis))
     assert_valid(written(result, study, tmp_path))
     objects = objects_of(result)
     labels = [segment.SegmentLabel for segment in objects["seg"].SegmentSequence]
-    assert (labels[4], sum(label.startswith("Sextant") for label in labels)) == ("Extension (unvalidated)", 6)
+    assert (labels[5], sum(label.startswith("Sextant") for label in labels)) == ("Extension (unvalidated)", 6)
     assert {str(one.PatientName) for one in objects.values()} == {"Test^Åéü"}
     assert processor.pipeline.read_report(objects["sr"]).as_json() == result.findings.as_json()
+    assert warning in objects["seg"].DerivationDescription
+    tool("tid1500reader", "--inputDICOM", tmp_path / "sr.dcm", "--outputMetadata", tmp_path / "sr.json")
+    assert "RID50300" in (tmp_path / "sr.json").read_text()
 
 
 def test_poppler_reads_the_pdf(case, tmp_path):
@@ -116,11 +125,12 @@ def test_poppler_reads_the_pdf(case, tmp_path):
     assert "not for diagnosis" in text
 
 
-@pytest.mark.parametrize("name", needs.STUDY_NAMES)
-def test_rt_utils_turns_the_structure_set_back_into_the_masks(processor, data, name, tmp_path):
-    result = processor.process(
-        read_studies(data / "studies" / name).studies[0], ProcessingRequest(["source_t2", "rtstruct"])
-    )
+def test_rt_utils_turns_the_structure_set_back_into_the_masks(case, request, tmp_path):
+    result, _ = case
+    if request.node.callspec.params["case"] not in REAL:
+        # rt-utils reads only classic images with complete headers.
+        assert ("rtstruct" in objects_of(result)) == (result.findings.status == "analysed")
+        return
     (tmp_path / "t2").mkdir()
     for one in result.objects:
         (tmp_path / ("t2" if one.output == "source_t2" else "") / one.file_name).write_bytes(one.content)
@@ -166,12 +176,14 @@ def test_dcmqi_reads_the_same_numbers(case, tmp_path):
     assert ("Prostate" in groups) == (findings.gland is not None)
     if findings.gland:
         assert list(numbers("Prostate").values()) == [
-            getattr(findings.gland, name) for name in ("volume_ml", "width_mm", "depth_mm", "length_mm")
+            getattr(findings.gland, name)
+            for name in ("volume_ml", "width_mm", "depth_mm", "length_mm", "ellipsoid_volume_ml")
         ]
         assert groups["Prostate"]["segmentationSOPInstanceUID"] == objects_of(result)["seg"].SOPInstanceUID
     for number, lesion in enumerate(findings.lesions or (), 1):
-        sizes = [lesion.longest_diameter_mm, lesion.volume_ml, lesion.mean_adc_um2_s, 100 * lesion.probability]
-        expected = [*sizes, lesion.capsule_contact_mm, *lesion.centroid_lps_mm]
+        expected = [lesion.size_mm, lesion.longest_diameter_mm, lesion.volume_ml, lesion.mean_adc_um2_s]
+        expected += [lesion.adc_10th_percentile_um2_s, 100 * lesion.probability, lesion.capsule_contact_mm]
+        expected += [100 * lesion.share_outside_gland, *lesion.centroid_lps_mm]
         assert list(numbers(f"Lesion {number}").values()) == pytest.approx(expected)
     for name, sextant in (findings.sextants or {}).items():
         percent = numbers(f"Sextant {name.words}").get("P_SIGNIFICANT")

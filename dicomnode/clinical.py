@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from dicomnode.errors import UsageError
-from dicomnode.review import Review as Review
-from dicomnode.review import ReviewItem as ReviewItem
+from dicomnode.review import Review
 
 ClinicalValue = bool | float
 
@@ -121,14 +120,6 @@ class Clinical(BaseModel):
         flags = [field for field in fields if isinstance(field, FlagField) and field.changes_items]
         return all(self.flag(field) == other.flag(field) for field in flags)
 
-    @property
-    def psa_ng_ml(self) -> float | None:
-        return self.values.get("psa_ng_ml")
-
-    @property
-    def treated(self) -> bool:
-        return bool(self.values.get("treated"))
-
 
 @dataclass(frozen=True)
 class Offer:
@@ -160,7 +151,3 @@ def _declared(fields: Sequence[ClinicalField], keys: Sequence[str]) -> dict[str,
         if key not in by_key:
             raise UsageError(f"this pipeline takes no clinical value '{key}'")
     return {key: by_key[key] for key in keys}
-
-
-def parse_psa(text: str) -> float | None:
-    return NumberField("psa_ng_ml", "PSA", "ng/ml", 100_000, "6.2", ("ug/l", "µg/l")).parse(text)

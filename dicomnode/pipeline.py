@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from dicomnode.choice import Choice
     from dicomnode.gpu import Placement
-    from dicomnode.imaging.segments import Segment, Segmentation
+    from dicomnode.imaging.segments import Segmentation
     from dicomnode.imaging.study import Study
     from dicomnode.imaging.volume import Volume
     from dicomnode.inference import Compute
@@ -75,19 +75,9 @@ F = TypeVar("F", bound=BaseFindings)
 Encoder = Callable[[F, "ResultContext"], Sequence["Dataset"]]
 
 
-@dataclass(frozen=True)
-class Slices:
-    """Pictures that a reader scrolls through."""
-
-    count: int
-    first_shown: int
-    draw: Callable[[int], "Image"]
-
-
 class Analyser(ABC, Generic[F]):
     """A pipeline's models, loaded and ready to analyse studies."""
 
-    runs_on = "a device that the pipeline does not name"
     placement: "Placement | None" = None
     """Where the networks run, if the pipeline says so."""
 
@@ -116,10 +106,6 @@ class Analyser(ABC, Generic[F]):
     def analyse_volumes(self, volumes: Mapping[str, "Volume"]) -> F:
         """Analyses an exam in image files, by the names in `Pipeline.volume_names`."""
         raise UsageError("this pipeline reads DICOM only")
-
-    def analyse_corrected(self, choice: "Choice", segments: Sequence["Segment"]) -> F:
-        """With a reader's outlines in place of its own."""
-        raise UsageError("this pipeline takes no corrected SEG")
 
 
 class Pipeline(ABC, Generic[F]):
@@ -243,9 +229,6 @@ class Pipeline(ABC, Generic[F]):
 
     def summary(self, findings: F, revision: int) -> "Image | None":
         """The result on one page."""
-        return None
-
-    def slices(self, findings: F) -> Slices | None:
         return None
 
     def masks(self, findings: F) -> Mapping[str, "Volume"]:

@@ -181,7 +181,7 @@ VESICLE_INVASION = _private("READER_SVI", "Seminal vesicle invasion by the reade
 PI_QUAL = _private("PI_QUAL", "PI-QUAL score by the reader")
 PRECISE = _private("PRECISE", "PRECISE score by the reader")
 
-# What the model said before the reader changed it. These have no PI-RADS code, so no importer takes them for the result.
+# What the model said before the reader changed it. They have no PI-RADS code, so no importer can mistake them.
 FORMER_ESTIMATE = _private("AI_ESTIMATE", "Algorithm's estimate from 1 to 5, before the reader's changes")
 FORMER_SIZE = _private("AI_SIZE", "Algorithm's size, before the reader's changes")
 FORMER_VOLUME = _private("AI_VOLUME", "Algorithm's volume, before the reader's changes")
@@ -228,7 +228,3 @@ SECTORS = {
     for side, value in zip(("right", "left"), values, strict=True)
 }
 """The 38 of CID 6304 that lie in the gland. The seminal vesicles and the sphincter are not assessed."""
-
-
-def sextant_code(name: Sextant) -> Code:
-    return SEXTANT_CODES[name]

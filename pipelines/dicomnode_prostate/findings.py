@@ -12,8 +12,7 @@ from dicomnode.pipeline import BaseFindings, Status
 from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.anatomy.zones import Zone
 from dicomnode_prostate.maps import Maps
-from dicomnode_prostate.scoring import RAISED_PSA_DENSITY, DwiScore
-from dicomnode_prostate.scoring import REPORTED_FROM_CATEGORY as REPORTED_FROM_CATEGORY
+from dicomnode_prostate.scoring import RAISED_PSA_DENSITY, REPORTED_FROM_CATEGORY, DwiScore
 
 if TYPE_CHECKING:
     import SimpleITK as sitk

@@ -85,7 +85,14 @@ class Maps:
         """The ADC at each voxel of the canvas."""
         if "adc" not in self.images:
             return None
-        return self.images["adc"].volume.resampled(self.canvas).voxels
+        return adc_on(self.images["adc"].volume, self.canvas)
+
+
+def adc_on(adc: Volume, grid: Grid) -> Floats:
+    """The ADC on another grid. Zero marks where nothing was measured, and must not pull down the values beside it."""
+    values = adc.resampled(grid).voxels
+    measured_share = adc.with_voxels((adc.voxels > 0).astype(np.float32)).resampled(grid).voxels
+    return np.asarray(np.divide(values, measured_share, out=np.zeros_like(values), where=measured_share > 0.5))
 
 
 def upright(volume: Volume) -> Volume:

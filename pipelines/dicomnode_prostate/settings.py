@@ -17,13 +17,13 @@ class ExtensionRule(NamedTuple):
     """How long a stretch of the capsule the region must cross."""
     depth_mm: float
     """How far past the capsule it must reach. At 0, one voxel of error in the outline is enough."""
-    needs_lesion: bool
+    only_beside_lesion: bool
     """Only the part of the region beside the lesion counts."""
 
 
 RULES = {
-    "depth": ExtensionRule(alpha=0.5, contact_mm=10.0, depth_mm=3.0, needs_lesion=True),
-    "paper": ExtensionRule(alpha=0.3, contact_mm=10.0, depth_mm=0.0, needs_lesion=False),
+    "depth": ExtensionRule(alpha=0.5, contact_mm=10.0, depth_mm=3.0, only_beside_lesion=True),
+    "paper": ExtensionRule(alpha=0.3, contact_mm=10.0, depth_mm=0.0, only_beside_lesion=False),
 }
 
 

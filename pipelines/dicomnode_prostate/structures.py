@@ -108,5 +108,7 @@ def structures(findings: Findings, *kinds: Kind) -> list[Structure]:
         for sextant in SEXTANTS:
             name = sextant_name(sextant)
             mask = gland & (maps.sextant_index == sextant.label)
-            found.append(Structure(Kind.SEXTANT, name, name, _SEXTANT_RGB[sextant.label], mask, redrawn, sextant=sextant))
+            found.append(
+                Structure(Kind.SEXTANT, name, name, _SEXTANT_RGB[sextant.label], mask, redrawn, sextant=sextant)
+            )
     return [structure for structure in found if structure.kind in kinds and structure.mask.any()]

@@ -64,11 +64,11 @@ def size(lesion: LesionShape) -> str:
     return f"{whole_mm(lesion.shown_size_mm)} mm"
 
 
-def adc(lesion: LesionShape) -> str:
+def adc(lesion: LesionShape, unit: str = "um2/s") -> str:
     """The mean, with the lowest tenth beside it."""
     if lesion.mean_adc_um2_s is None:
         return "not measured"
-    mean = f"{lesion.mean_adc_um2_s:.0f} um2/s"
+    mean = f"{lesion.mean_adc_um2_s:.0f} {unit}"
     if lesion.adc_10th_percentile_um2_s is None:
         return mean
     return f"{mean} (lowest tenth {lesion.adc_10th_percentile_um2_s:.0f})"

@@ -20,7 +20,9 @@ def analysis():
 
 def test_every_output_holds_only_the_accepted_lesion_under_its_old_number(processor, analysis):
     first, second = analysis.lesions
-    request = ProcessingRequest(["sr", "rtstruct", "probability_map"], report_of(rejected=("lesion_1",)), analysis=analysis)
+    request = ProcessingRequest(
+        ["sr", "rtstruct", "probability_map"], report_of(rejected=("lesion_1",)), analysis=analysis
+    )
     result = processor.process(exam().study, request)
     findings, objects = result.findings, objects_of(result)
     assert (findings.lesions, findings.category) == ((second,), second.category)

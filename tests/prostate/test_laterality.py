@@ -8,10 +8,10 @@ from PIL import Image
 
 from dicomnode.processing.processor import ProcessingRequest
 from dicomnode_prostate.anatomy.shapes import widest_slice
-from dicomnode_prostate.structures import lesion_rgb
 from dicomnode_prostate.pictures.diagram import draw_diagram
 from dicomnode_prostate.pictures.overlay import mark_sides
 from dicomnode_prostate.pictures.panels import draw_panels
+from dicomnode_prostate.structures import lesion_rgb
 from tests.support.studies import objects_of, phantom, segment_points, sr_group, sr_items, study_of
 
 LEFT, BACK, HEAD = np.eye(3)

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import highdicom as hd
 import numpy as np
 import pytest
 from pydicom.multival import MultiValue
@@ -15,6 +16,7 @@ from dicomnode_prostate.codes import SECTORS
 from dicomnode_prostate.compare import compare
 from dicomnode_prostate.findings import Findings
 from dicomnode_prostate.phantom import LEFT_MID_PERIPHERAL
+from tests.support.analyses import analysis_with, exam
 from tests.support.studies import (
     T2,
     changed,
@@ -32,6 +34,23 @@ from tests.support.studies import (
 @pytest.fixture(scope="module")
 def result(processor):
     return processor.process(study_of(phantom()))
+
+
+def encoded_again(processor, result, datasets, outputs=None):
+    """The same analysis, for images that differ only in their headers."""
+    return processor.process(study_of(datasets), ProcessingRequest(outputs, analysis=result.analysis))
+
+
+@pytest.fixture(scope="module")
+def kinds_of_result(processor, result):
+    """Positive, negative, incomplete, with only a gland, and with nothing."""
+    analyses = (result.analysis, analysis_with(), analysis_with(unseen=["left_base", "right_base"]))
+    outputs = list(processor.outputs)
+    analysed = [processor.process(exam().study, ProcessingRequest(outputs, analysis=one)) for one in analyses]
+    refused = [
+        processor.process(study_of(part), ProcessingRequest(outputs)) for part in (phantom()[:22], phantom()[22:])
+    ]
+    return analysed + refused
 
 
 def test_the_seg_has_every_frame_of_the_t2_and_the_volumes_of_the_findings(result):
@@ -69,19 +88,16 @@ def test_the_sr_refers_to_each_segment_and_both_say_what_they_are(result):
         item.TextValue for part in (sr_impression(sr), sr_group(sr, "Method")) for item in sr_items(part, "Comment")
     )
     assert "Machine-made and not verified" in comments
-    assert "calibrated on radiologist-marked findings; sextant scores were never checked against biopsies" in comments
+    assert result.findings.calibration_note in comments
 
 
-@pytest.mark.parametrize(
-    "datasets", [phantom(), phantom(lesion_lps_mm=None), phantom()[:-7], phantom()[:22], phantom()[22:]]
-)
-def test_the_sr_gives_back_the_findings(processor, datasets):
-    result = processor.process(study_of(datasets))
-    assert processor.pipeline.read_report(objects_of(result)["sr"]).as_json() == result.findings.as_json()
+def test_the_sr_gives_back_the_findings(processor, kinds_of_result):
+    for result in kinds_of_result:
+        assert processor.pipeline.read_report(objects_of(result)["sr"]).as_json() == result.findings.as_json()
 
 
-def test_a_study_that_was_not_analysed_says_so_wherever_a_reader_looks(processor):
-    objects = objects_of(processor.process(study_of(series(phantom(), T2))))
+def test_a_study_that_was_not_analysed_says_so_wherever_a_reader_looks(kinds_of_result):
+    objects = objects_of(kinds_of_result[3])
     assert all("NOT ANALYSED" in one.SeriesDescription for one in objects.values())
     assert objects["sr"].CompletionFlag == "PARTIAL"
     assert sr_items(sr_impression(objects["sr"]), "category")[0].ConceptCodeSequence[0].CodeValue == "RID50322"
@@ -91,11 +107,11 @@ def test_a_study_that_was_not_analysed_says_so_wherever_a_reader_looks(processor
     ("character_set", "name"),
     [("ISO_IR 100", "Test^Åéü"), ("ISO_IR 192", "Test^試験"), (["", "ISO 2022 IR 87"], "Test^Name=試験^名前")],
 )
-def test_results_keep_the_patient_and_the_study(processor, character_set, name):
+def test_results_keep_the_patient_and_the_study(processor, result, character_set, name):
     datasets = changed(
         phantom(), SpecificCharacterSet=character_set, PatientName=name, AccessionNumber="A7", PatientSex="U"
     )
-    for one in objects_of(processor.process(study_of(datasets))).values():
+    for one in objects_of(encoded_again(processor, result, datasets)).values():
         kept = one.SpecificCharacterSet
         assert (str(one.PatientName), list(kept) if isinstance(kept, MultiValue) else kept) == (name, character_set)
         assert (one.PatientID, one.AccessionNumber, one.StudyInstanceUID) == (
@@ -107,9 +123,10 @@ def test_results_keep_the_patient_and_the_study(processor, character_set, name):
 
 def test_uids_repeat_for_the_same_inputs_and_change_with_the_patient(processor, result):
     def uids(datasets):
-        return {one.reference for one in processor.process(study_of(datasets)).objects}
+        return {one.reference for one in encoded_again(processor, result, datasets).objects}
 
-    assert uids(phantom()[::-1]) == {one.reference for one in result.objects}
+    again = processor.process(study_of(phantom()[::-1]))
+    assert {one.reference for one in again.objects} == {one.reference for one in result.objects}
     assert uids(changed(phantom(), PatientName="Corrected^Name")).isdisjoint(uids(phantom()))
 
 
@@ -122,34 +139,47 @@ def test_the_pictures_hold_no_identity_and_keep_the_deidentification(processor, 
         PatientIdentityRemoved="YES",
         DeidentificationMethod="Basic",
     )
-    objects = objects_of(
-        processor.process(
-            study_of(other), ProcessingRequest(["summary", "overlay", "pdf", "probability_map", "rtstruct"])
-        )
-    )
+    outputs = ["summary", "overlay", "pdf", "probability_map", "rtstruct"]
+    objects = objects_of(encoded_again(processor, result, other, outputs))
     for name in ("summary", "overlay-011"):
         assert objects[name].PixelData == objects_of(result)[name].PixelData
     assert {(one.PatientIdentityRemoved, one.DeidentificationMethod) for one in objects.values()} == {("YES", "Basic")}
 
 
-def test_the_probability_map_peaks_in_the_lesion(processor):
-    parametric_map = objects_of(processor.process(study_of(phantom()), ProcessingRequest(["probability_map"])))[
-        "probability_map"
+def test_the_probability_map_peaks_in_the_lesion(kinds_of_result):
+    parametric_map = objects_of(kinds_of_result[0])["probability_map"]
+    voxels, frames = parametric_map.pixel_array, parametric_map.PerFrameFunctionalGroupsSequence
+    peak = [
+        np.add(frames[frame].PlanePositionSequence[0].ImagePositionPatient, (0.625 * column, 0.625 * row, 0))
+        for frame, row, column in np.argwhere(voxels == voxels.max())
     ]
-    frame, row, column = np.unravel_index(parametric_map.pixel_array.argmax(), parametric_map.pixel_array.shape)
-    corner = parametric_map.PerFrameFunctionalGroupsSequence[frame].PlanePositionSequence[0].ImagePositionPatient
-    assert np.linalg.norm(np.add(corner, (0.625 * column, 0.625 * row, 0)) - LEFT_MID_PERIPHERAL) < 6
-    assert 50 < parametric_map.pixel_array.max() <= 100
+    assert np.linalg.norm(np.mean(peak, axis=0) - LEFT_MID_PERIPHERAL) < 6
+    assert voxels.max() == pytest.approx(100 * kinds_of_result[0].findings.lesions[0].probability, abs=10)
 
 
-def test_positive_negative_incomplete_and_refused_pages_differ_at_a_glance(processor):
-    healthy = phantom(lesion_lps_mm=None)
-    results = [
-        processor.process(study_of(one), ProcessingRequest(list(processor.outputs)))
-        for one in (phantom(), healthy, healthy[:-7], healthy[:22])
-    ]
-    assert len({tuple(objects_of(one)["summary"].pixel_array[2, 2]) for one in results}) == 4
-    assert list(objects_of(results[-1])) == ["seg", "sr", "summary", "pdf"]
+def test_positive_negative_incomplete_and_refused_pages_differ_at_a_glance(kinds_of_result):
+    assert len({tuple(objects_of(one)["summary"].pixel_array[2, 2]) for one in kinds_of_result}) == 4
+    assert list(objects_of(kinds_of_result[3])) == ["seg", "sr", "summary", "pdf"]
+
+
+def test_every_object_names_its_equipment_and_time_and_flags_lossy_input(processor, result):
+    outputs = [name for name in processor.outputs if name != "source_t2"]
+    objects = objects_of(encoded_again(processor, result, changed(phantom(), LossyImageCompression="01"), outputs))
+    for one in objects.values():
+        assert (one.Manufacturer, one.SoftwareVersions[1]) == ("dicomnode", result.findings.models)
+        assert (len(one.SeriesDate), len(one.SeriesTime)) == (8, 6)
+        assert one.get("LossyImageCompression") == ("01" if "PixelData" in one else None)
+
+
+def test_highdicom_reads_the_seg_and_the_sr(result):
+    objects = objects_of(result)
+    volume = hd.seg.Segmentation.from_dataset(objects["seg"]).get_volume(segment_numbers=[4])
+    points = volume.map_indices_to_reference(np.argwhere(volume.array[..., 0]))
+    lesion = result.findings.lesions[0]
+    assert points.mean(axis=0) == pytest.approx(lesion.centroid_lps_mm, abs=0.06)
+    report = hd.sr.ComprehensiveSR.from_dataset(objects["sr"]).content
+    group = report.get_volumetric_roi_measurement_groups()[3]
+    assert (group.tracking_identifier, group.get_measurements()[0].value) == ("Lesion 1", lesion.size_mm)
 
 
 def test_series_numbers_and_descriptions_can_be_set():

@@ -5,12 +5,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dicomnode.imaging.grid import Grid
+from dicomnode.imaging.grid import Grid, bounding_box
+from dicomnode.imaging.image_files import read_volume
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.analysis.extension import RULES, Surroundings, find_extension
+from dicomnode_prostate.analysis.extension import extending_components, extending_regions
 from dicomnode_prostate.analysis.extension_input import learn_landmarks, standardise
+from dicomnode_prostate.anatomy.capsule import Surroundings
 from dicomnode_prostate.anatomy.sextants import SEXTANTS, SextantFrame
-from dicomnode_prostate.anatomy.shapes import longest_axial_diameter_mm
+from dicomnode_prostate.anatomy.shapes import distance_outside_mm, longest_axial_diameter_mm, size_mm
+from dicomnode_prostate.maps import adc_on, upright
+from dicomnode_prostate.settings import RULES
+from tests.support.analyses import ball
 
 GRID = Grid.axial((9, 160, 160), (3, 0.5, 0.5))
 X, Y, Z = np.moveaxis(GRID.to_lps(np.moveaxis(np.indices(GRID.shape), 0, -1)) - GRID.centre_lps_mm, -1, 0)
@@ -33,7 +38,63 @@ def test_contact_is_the_true_arc_in_any_direction(arc_mm, angle):
 
 def test_contact_is_one_unbroken_stretch_and_zero_away_from_the_capsule():
     assert AROUND.capsule.contact_mm(wedge(8, 24) | wedge(12, 24, angle=2)) == pytest.approx(12, abs=1.3)
-    assert AROUND.capsule.contact_mm(wedge(20, 17)) == 0
+    assert AROUND.capsule.contact_mm(wedge(20, 15)) == 0
+    assert AROUND.capsule.crossing_mm(wedge(20, 18.5)) == 0
+
+
+def moved_by(mask, mm):
+    """Grown in each slice, or shrunk if `mm` is negative."""
+    if mm < 0:
+        return mask.with_voxels(~moved_by(mask.with_voxels(~mask.voxels), -mm).voxels)
+    return mask.with_voxels(distance_outside_mm(mask, in_plane=True) <= mm + 0.01)
+
+
+def contacts_with_either_outline_off_by_a_millimetre(gland, lesion):
+    pairs = [(moved_by(gland, mm), lesion) for mm in (-1, 1)] + [(gland, moved_by(lesion, mm)) for mm in (-1, 1)]
+    return [Surroundings(gland).capsule.contact_mm(lesion.voxels) for gland, lesion in pairs]
+
+
+@pytest.mark.parametrize("gap_mm", [0, 1])
+def test_a_millimetre_on_either_outline_hardly_changes_the_contact(gap_mm):
+    lesion = GLAND.with_voxels(wedge(14, 20 - gap_mm))
+    assert AROUND.capsule.contact_mm(lesion.voxels) == pytest.approx(14, abs=1.3)
+    # A lesion that is drawn 1 mm wider at both ends is 2 mm longer.
+    assert contacts_with_either_outline_off_by_a_millimetre(GLAND, lesion) == pytest.approx([14] * 4, abs=3)
+
+
+def test_a_real_cancer_that_abuts_the_capsule_keeps_its_contact(data):
+    folder = data / "exams" / "ProstateX-0000"
+    gland, lesion = (upright(read_volume(folder / f"{name}.nii.gz")) for name in ("gland", "lesion"))
+    box = bounding_box(gland.voxels > 0, (1, 12, 12))
+    gland, lesion = (labels.with_voxels(labels.voxels > 0).cropped(box) for labels in (gland, lesion))
+    contact_mm = Surroundings(gland).capsule.contact_mm(lesion.voxels)
+    contacts = contacts_with_either_outline_off_by_a_millimetre(gland, lesion)
+    print(contact_mm, contacts)
+    assert contact_mm > 7
+    assert contacts == pytest.approx([contact_mm] * 4, abs=3)
+
+
+def test_a_hole_in_the_gland_is_not_capsule():
+    capsule = Surroundings(GLAND.with_voxels(GLAND.voxels & (RADIUS > 3))).capsule
+    assert capsule.contact_mm(wedge(20, 9, inner_mm=3)) == 0
+
+
+@given(st.floats(5, 12), st.floats(0, 3))
+def test_the_size_of_a_ball_is_its_diameter_within_a_slice(radius_mm, height_mm):
+    sphere = GLAND.with_voxels(ball(GRID, np.add(GRID.centre_lps_mm, (0, 0, height_mm)), radius_mm))
+    assert -0.6 < size_mm(sphere) - 2 * radius_mm <= 3
+
+
+@pytest.mark.parametrize("sideways", [X, Y], ids=["coronal", "sagittal"])
+def test_the_size_follows_a_lesion_that_runs_aslant_through_the_slices(sideways):
+    rod = GLAND.with_voxels((np.hypot(sideways - Z, X + Y - sideways) < 2) & (np.abs(Z) < 7))
+    assert (longest_axial_diameter_mm(rod), size_mm(rod)) == pytest.approx((4, np.hypot(12, 16)), abs=0.6)
+
+
+def test_unmeasured_voxels_do_not_lower_the_adc_beside_them():
+    coarse = Grid.axial((9, 40, 40), (3, 2, 2))
+    adc = adc_on(Volume(np.where(coarse.along((1, 0, 0)) < 40, np.float32(1000), 0), coarse), GRID)
+    assert set(np.unique(adc.round())) == {0, 1000}
 
 
 @given(st.floats(0, np.pi))
@@ -58,17 +119,15 @@ def test_the_longest_diameter_of_an_ellipse_is_its_long_axis(angle):
 )
 def test_both_rules(cancer, probability, by_paper, by_depth):
     for rule, expected in (("paper", by_paper), ("depth", by_depth)):
-        extension = find_extension(cancer * probability, AROUND, [wedge(15, 23)], RULES[rule])
-        assert extension.beyond_capsule.any() == (extension.contact_mm_by_lesion[0] is not None) == expected
-        assert not (extension.beyond_capsule & GLAND.voxels).any()
+        (region,) = extending_regions(cancer * probability, AROUND, [wedge(15, 23)], RULES[rule])
+        assert (region & ~GLAND.voxels).any() == region.any() == expected
 
 
-def test_only_the_papers_rule_flags_extension_away_from_a_lesion_and_never_past_its_reach():
+def test_a_region_never_passes_the_papers_reach_and_counts_only_at_a_lesion():
     cancer, elsewhere = wedge(15, 39) * 0.9, [wedge(15, 23, angle=3)]
-    assert not find_extension(cancer, AROUND, elsewhere, RULES["depth"]).flagged.any()
-    by_paper = find_extension(cancer, AROUND, elsewhere, RULES["paper"])
-    assert RADIUS[by_paper.beyond_capsule].max() == pytest.approx(29.3, abs=0.4)
-    assert by_paper.contact_mm_by_lesion == (None,)
+    (component,) = extending_components(cancer, AROUND, RULES["paper"])
+    assert RADIUS[component].max() == pytest.approx(29.3, abs=0.4)
+    assert not any(extending_regions(cancer, AROUND, elsewhere, rule)[0].any() for rule in RULES.values())
 
 
 def test_sextants_are_equal_parts_of_a_cylinder_and_reach_past_it():

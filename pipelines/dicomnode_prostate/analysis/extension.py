@@ -1,13 +1,12 @@
 """Algorithm 1 of Moroianu et al.: from a map of cancer probability to extraprostatic extension."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import cc3d
 import numpy as np
 
 from dicomnode.imaging.grid import Floats, Mask
-from dicomnode_prostate.anatomy.capsule import Surroundings as Surroundings
+from dicomnode_prostate.anatomy.capsule import Surroundings
 from dicomnode_prostate.anatomy.shapes import distance_outside_mm
 from dicomnode_prostate.settings import RULES as RULES
 from dicomnode_prostate.settings import ExtensionRule
@@ -41,7 +40,7 @@ def _region_of(lesion: Mask, components: Sequence[Mask], around: Surroundings, r
     for component in components:
         if component[lesion].any():
             region |= component
-    if not region.any() or not rule.needs_lesion:
+    if not region.any() or not rule.only_beside_lesion:
         return region
     # One component can run on to another place on the capsule, which is not this lesion's doing.
     region &= distance_outside_mm(around.gland.with_voxels(lesion)) <= _BESIDE_LESION_MM
@@ -49,20 +48,3 @@ def _region_of(lesion: Mask, components: Sequence[Mask], around: Surroundings, r
     if deep_enough and around.capsule.crossing_mm(region) >= rule.contact_mm:
         return region
     return np.zeros_like(lesion)
-
-
-# Until the analyser calls report.findings_of.
-@dataclass(frozen=True)
-class Extension:
-    flagged: Mask
-    beyond_capsule: Mask
-    contact_mm_by_lesion: tuple[float | None, ...]
-    by_lesion: tuple[Mask, ...]
-
-
-def find_extension(cancer: Floats, around: Surroundings, lesions: Sequence[Mask], rule: ExtensionRule) -> Extension:
-    regions = extending_regions(cancer, around, lesions, rule)
-    by_lesion = tuple(region & ~around.gland.voxels for region in regions)
-    flagged = np.any([np.zeros_like(around.gland.voxels), *by_lesion], axis=0)
-    contacts = tuple(around.capsule.crossing_mm(region) if region.any() else None for region in regions)
-    return Extension(flagged, flagged, contacts, by_lesion)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dicomnode.choice import Choice
 from dicomnode.imaging.grid import Floats, Grid, Mask
@@ -13,23 +12,22 @@ from dicomnode.imaging.stack import Stack
 from dicomnode.imaging.volume import Volume
 from dicomnode.pipeline import Status
 from dicomnode_prostate.analysis.display import shown_images
-from dicomnode_prostate.analysis.extension import Extension, extending_regions
+from dicomnode_prostate.analysis.extension import extending_regions
 from dicomnode_prostate.analysis.quality import Quality
-from dicomnode_prostate.anatomy.capsule import Surroundings
-from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant, sextants_holding
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.anatomy.shapes import widest_slice
 from dicomnode_prostate.anatomy.zones import Anatomy
 from dicomnode_prostate.findings import Findings, Lesion, ModelsUsed, SextantFinding, study_category
-from dicomnode_prostate.maps import Maps, ShownImage
+from dicomnode_prostate.maps import Maps, ShownImage, adc_on
 from dicomnode_prostate.measuring import (
     OutlinedLesion,
     extension_verdict,
+    index_lesion_first,
     measure_gland,
     measure_lesion,
     measure_sextants,
     with_lesions,
 )
-from dicomnode_prostate.measuring import index_lesion_first as index_lesion_first
 from dicomnode_prostate.plan import Plan
 from dicomnode_prostate.scoring import REPORTED_FROM_CATEGORY, category_by_size, estimated_category, rounded_between
 from dicomnode_prostate.selection.exam import Diffusion
@@ -74,7 +72,6 @@ class Evidence:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     """Sentences that every output shows beside the verdict."""
-    surroundings: Surroundings | None = None
 
     @property
     def thresholds(self) -> tuple[float, ...]:
@@ -86,7 +83,7 @@ def findings_of(evidence: Evidence) -> Findings:
     """Measures and ranks the lesions, gives each its category, and fills in the sextants."""
     anatomy = evidence.anatomy
     images = shown_images(evidence.t2, evidence.diffusion, anatomy.gland)
-    adc = evidence.diffusion.adc.resampled(anatomy.zones.grid).voxels
+    adc = adc_on(evidence.diffusion.adc, anatomy.zones.grid)
     found = _reported_lesions(evidence, adc, images["t2"])
     found.sort(key=lambda outlined: index_lesion_first(outlined.lesion))
     sextants = with_lesions(_sextants_alone(evidence, adc), found, anatomy)
@@ -127,7 +124,7 @@ def _reported_lesions(evidence: Evidence, adc: Floats, t2: ShownImage) -> list[O
     ]
     if not reported:
         return []
-    around = evidence.surroundings or anatomy.surroundings
+    around = anatomy.surroundings
     masks = [candidate.mask for candidate in reported]
     regions = extending_regions(evidence.extension_map(), around, masks, evidence.extension_rule)
     found = []
@@ -218,49 +215,3 @@ def _numbered(image: ShownImage, stack: Stack | None) -> ShownImage:
     first_voxels = grid.to_lps([(index, 0, 0) for index in range(grid.shape[0])])
     nearest = np.clip(np.rint(stack.grid.to_index(first_voxels)[:, 0]), 0, len(numbers) - 1).astype(int)
     return replace(image, image_numbers=tuple(numbers[index] for index in nearest))
-
-
-# Until the analyser calls findings_of.
-gland = measure_gland
-
-
-def on_stack(findings: Findings, t2: Stack) -> Findings:
-    from dicomnode.choice import Rating
-
-    return with_sources(findings, Choice(Rating.COMPLETE, None, {}, {"t2": t2}))
-
-
-@dataclass(frozen=True)
-class Measurer:
-    anatomy: Anatomy
-    around: Surroundings
-    sextant_index: NDArray[np.uint8]
-    adc: Floats
-    plan: Plan
-
-    def lesion(self, candidate: ScoredMask, extension_contact_mm: float | None) -> Lesion:
-        shape = measure_lesion(candidate.mask, self.anatomy, self.adc, ShownImage(self.anatomy.zones, "", (0, 1)))
-        category = category_by_size(self.plan.category(candidate.probability), shape.shown_size_mm)
-        epe = extension_contact_mm is not None
-        return Lesion(**dict(shape), probability=round(candidate.probability, 3), category=category, epe=epe)
-
-    def sextants(
-        self, probabilities: Sequence[float], lesions: Sequence[Lesion], extension: Extension, quality: Quality
-    ) -> dict[Sextant, SextantFinding]:
-        extending, found = self.sextants_of(extension.flagged), {}
-        sizes = measure_sextants(self.anatomy, self.adc)
-        for sextant, probability in zip(SEXTANTS, probabilities, strict=True):
-            seen = sextant not in quality.unassessable
-            categories = [min(self.plan.category(probability), REPORTED_FROM_CATEGORY)] if seen else []
-            categories += [lesion.category for lesion in lesions if lesion.counts_in(sextant, seen)]
-            found[sextant] = SextantFinding(
-                probability=round(probability, 3) if seen else None,
-                category=max(categories, default=None),
-                epe=sextant in extending or (False if seen else None),
-                volume_ml=sizes[sextant].volume_ml,
-                mean_adc_um2_s=sizes[sextant].mean_adc_um2_s if seen else None,
-            )
-        return found
-
-    def sextants_of(self, mask: Mask) -> tuple[Sextant, ...]:
-        return sextants_holding(mask, self.sextant_index)

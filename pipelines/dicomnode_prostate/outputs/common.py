@@ -33,7 +33,9 @@ def references_by_series(objects: Iterable[Reference], keyword: str) -> list[Ite
     """An item for each series, which lists its objects in the sequence `keyword`."""
     by_series: dict[str, list[Item]] = {}
     for reference in dict.fromkeys(objects):
-        listed = item(ReferencedSOPClassUID=reference.sop_class_uid, ReferencedSOPInstanceUID=reference.sop_instance_uid)
+        listed = item(
+            ReferencedSOPClassUID=reference.sop_class_uid, ReferencedSOPInstanceUID=reference.sop_instance_uid
+        )
         by_series.setdefault(reference.series_uid, []).append(listed)
     return [item(SeriesInstanceUID=series_uid, **{keyword: listed}) for series_uid, listed in by_series.items()]
 

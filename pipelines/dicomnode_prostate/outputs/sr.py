@@ -35,7 +35,9 @@ def encode_sr(findings: Findings, context: ResultContext, with_sextants: bool) -
         container(codes.MEASUREMENTS, groups),
     ]
     evidence = common.objects_of(context.choice.instances or [context.identity])
-    evidence += [Reference(seg.SOPClassUID, seg.SeriesInstanceUID, seg.SOPInstanceUID) for seg in context.written["seg"]]
+    evidence += [
+        Reference(seg.SOPClassUID, seg.SeriesInstanceUID, seg.SOPInstanceUID) for seg in context.written["seg"]
+    ]
     report = context.new_object("sr", "SR")
     add(
         report,

@@ -63,7 +63,7 @@ def _lesion_row(lesion: Lesion) -> Row:
 def sentences(findings: Findings) -> dict[str, str | list[str]]:
     """The ready-made text that a template can use.
 
-    The cautions and the imported models are part of `impression` and `disclaimer`, so that no site's template lacks them.
+    Cautions are part of `impression`, and imported models of `disclaimer`, so that no site's template lacks them.
     """
     return {
         "impression": " ".join([wording.impression(findings), *wording.cautions(findings)]),

@@ -234,10 +234,3 @@ def _sextants_alone(
             sextant = sextant.model_copy(update={"volume_ml": sizes[name].volume_ml, "mean_adc_um2_s": mean_adc})
         sextants[name] = sextant
     return sextants
-
-
-# Until the analyser calls report.findings_of.
-def overruled(
-    sextants: dict[Sextant, SextantFinding], names: Collection[str], remaining: Sequence[Lesion]
-) -> dict[Sextant, SextantFinding]:
-    return sextants

@@ -29,7 +29,7 @@ from dicomnode_prostate.review.targets import Target
 from dicomnode_prostate.scoring import LARGE_LESION_MM
 
 DECISION_COLUMNS = ("place", "category", "probability", "reader_category", "size_mm", "outline", "index_lesion")
-_UNITS = {"adc": "um2/s"}
+_UNITS = {"adc": "µm²/s"}
 _MIN_FIELD_MM = 80.0
 _FIELD_MARGIN_MM = 30.0
 # A thin line of the zone's dark colour in the SEG would not show on the images.
@@ -139,7 +139,7 @@ def _lesion_measurements(shape: LesionShape, lesion: Lesion | None, findings: Fi
     measurements += [
         Measurement("Size", wording.size(shape)),
         Measurement("Volume", f"{shape.volume_ml:.2f} ml"),
-        Measurement("ADC", wording.adc(shape)),
+        Measurement("ADC", wording.adc(shape, _UNITS["adc"])),
         Measurement("Capsule contact", f"{shape.capsule_contact_mm or 0:.0f} mm"),
         Measurement("Sectors", wording.sectors(shape)),
         Measurement("Largest on", wording.image(shape)),

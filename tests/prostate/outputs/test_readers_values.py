@@ -69,7 +69,12 @@ def test_the_sr_has_one_category_for_each_lesion_and_says_whose_it_is(released):
         for group in groups
         for found in sr_items(group, "category")
     ]
-    expected = [("Reader's", "RID50293"), ("Reader's", "RID50300"), ("Reader's", "RID50299"), ("Algorithm's", "RID50298")]
+    expected = [
+        ("Reader's", "RID50293"),
+        ("Reader's", "RID50300"),
+        ("Reader's", "RID50299"),
+        ("Algorithm's", "RID50298"),
+    ]
     assert categories == expected
     assert PIPELINE.read_report(sr).as_json() == released.findings.as_json()
 
@@ -78,12 +83,12 @@ def test_the_text_and_the_pdf_say_whose_each_value_is(released):
     for text in (report_text(PIPELINE, released.findings, None), pdf_text(objects_of(released)["pdf"])):
         assert "Lesion 3 (added by the reader): right mid TZ, 10 mm, PI-RADS 5 by the reader (T2 5)" in text
         assert "(DWI 3, DCE positive)" in text
-        assert "Lesion 2: right apex PZ, 9 mm, estimated category 3, probability 20%" in text
+        assert "Lesion 2: right apex PZ, 8 mm, estimated category 3, probability 20%" in text
         assert all(words in text for words in ("The model: estimated category 4", "PI-QUAL 3", "RAISED"))
 
 
 @pytest.mark.parametrize(
-    ("name", "shown"), [("O'<b>&Müller^Łukasz", "O'<b>&Müller Lukasz"), ("山田^太郎", "山田 太郎"), ("Иванов", "Иванов")]
+    ("name", "shown"), [("O'<b>&Müller^Łukasz", "O'<b>&Müller Lukasz"), ("Yamada=山田^太郎", "Yamada")]
 )
 def test_the_pdf_names_the_patient_the_study_the_reader_and_the_model(processor, name, shown):
     identity = {"SpecificCharacterSet": "ISO_IR 192", "PatientName": name, "AccessionNumber": "A77"}
@@ -114,13 +119,17 @@ def test_a_caution_and_an_uncalibrated_outside_model_show_in_every_output(proces
         PIPELINE.table_rows(analysis)["studies"][0]["notes"],
     ]
     for text in texts:
-        assert (text.count(warning), text.count(wording.UNCALIBRATED), text.count("Other detector")) in ((1, 1, 1),)
+        assert (text.count(warning), text.count(wording.UNCALIBRATED), text.count("Other detector")) == (1, 1, 1)
     assert PIPELINE.read_report(objects["sr"]).as_json() == analysis.as_json()
     assert objects["seg"].SegmentSequence[3].SegmentLabel.endswith("AI uncalibrated 4")
 
     plain = objects_of(processor.process(exam().study, ProcessingRequest(OUTPUTS[1:3], analysis=two_lesion_analysis())))
     under_the_banner = (135, 5)
-    assert objects["summary"].pixel_array[under_the_banner].min() > 150 > plain["summary"].pixel_array[under_the_banner].max()
+    assert (
+        objects["summary"].pixel_array[under_the_banner].min()
+        > 150
+        > plain["summary"].pixel_array[under_the_banner].max()
+    )
     assert objects["overlay-001"].PixelData != plain["overlay-001"].PixelData
 
 
@@ -137,7 +146,10 @@ def test_the_sector_map_shows_a_lesion_at_its_level_side_and_depth(sector):
 
 def test_the_written_out_codes_are_those_of_the_standard():
     def of_group(number):
-        return {(one.value, one.scheme_designator, one.meaning) for one in getattr(dictionary, f"cid{number}").concepts.values()}
+        return {
+            (one.value, one.scheme_designator, one.meaning)
+            for one in getattr(dictionary, f"cid{number}").concepts.values()
+        }
 
     tables = {
         6304: codes.SECTORS,

@@ -10,7 +10,7 @@ from dicomnode.pipeline import Status
 from dicomnode_prostate import wording
 from dicomnode_prostate.findings import Findings
 from dicomnode_prostate.scoring import estimated_category, pi_rads_category, rounded_between
-from tests.support.analyses import LEFT, PIPELINE, RIGHT_APEX, THRESHOLDS, analysis_with, report_of
+from tests.support.analyses import PIPELINE, RIGHT_APEX, THRESHOLDS, analysis_with, report_of
 
 AT_CAPSULE = (19.0, 12.0, 0.0)
 
@@ -68,7 +68,7 @@ def test_a_lesion_anywhere_agrees_with_its_sextants_and_sectors(centre, radius):
 
 
 def test_the_lowest_tenth_and_the_ellipsoid_stand_beside_the_mean_and_the_outline():
-    findings = analysis_with((LEFT, 8, 0.5))
+    findings = analysis_with(((12, 8, 0), 7, 0.5))
     (lesion,) = findings.lesions
     assert lesion.adc_10th_percentile_um2_s == pytest.approx(720, abs=60)
     assert lesion.mean_adc_um2_s > 900

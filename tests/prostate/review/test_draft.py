@@ -84,7 +84,11 @@ def test_an_added_target_needs_a_score_and_then_leads_the_report(analysis):
     measured = PIPELINE.measure(analysis, report_of(**added(analysis, t2="5")))
     findings = measured.findings
     target = findings.lesions[0]
-    assert (measured.unfinished, findings.category, [lesion.number for lesion in findings.lesions]) == ((), 5, [3, 1, 2])
+    assert (measured.unfinished, findings.category, [lesion.number for lesion in findings.lesions]) == (
+        (),
+        5,
+        [3, 1, 2],
+    )
     assert (target.sectors[0], target.probability, target.estimate.category) == ("right_mid_TZa", 0.05, 2)
     assert target.centroid_lps_mm == pytest.approx(RIGHT_FRONT, abs=0.3)
     assert measured.headline.endswith("right mid TZ, 10 mm, PI-RADS 5 by the reader.")

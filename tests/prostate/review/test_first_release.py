@@ -19,7 +19,7 @@ WRITE = """
 import sys
 from pathlib import Path
 from dicomnode.imaging.files import read_studies
-from dicomnode.processor import Order, Processor
+from dicomnode.processing import Order, Processor
 from dicomnode.settings import Settings
 
 processor, out = Processor(Settings()), Path(sys.argv[2])

@@ -42,7 +42,9 @@ def write_seg(folder, masks, kind="BINARY", **attributes):
     tissue = hd.sr.CodedConcept("85756007", "SCT", "Tissue")
     described = [hd.seg.SegmentDescription(n, label, tissue, tissue, "MANUAL") for n, label in enumerate(masks, 1)]
     array = np.stack(list(masks.values()), axis=-1)
-    seg = hd.seg.Segmentation(sources(**attributes), array, kind, described, generate_uid(), 1, generate_uid(), 1, *"abcd")
+    seg = hd.seg.Segmentation(
+        sources(**attributes), array, kind, described, generate_uid(), 1, generate_uid(), 1, *"abcd"
+    )
     seg.save_as(folder / "seg.dcm")
     return folder / "seg.dcm"
 
@@ -68,7 +70,10 @@ def applied(analysis, path):
 def test_the_readers_outlines_and_category_replace_the_models(analysis, masks, write, tmp_path):
     drawn = {"prostate": masks["gland"], "Tumour A": masks["left"], "Target PI-RADS 5": masks["right"]}
     findings = applied(analysis, write(tmp_path, drawn | {"Urethra": ball(exam().t2.grid, (0, 0, 0), 4)}))
-    assert [(one.number, one.category, one.scored_by_reader) for one in findings.lesions] == [(3, 5, True), (1, 4, False)]
+    assert [(one.number, one.category, one.scored_by_reader) for one in findings.lesions] == [
+        (3, 5, True),
+        (1, 4, False),
+    ]
     for name, key in (("gland", "gland"), ("lesion_1", "left"), ("lesion_3", "right")):
         assert np.array_equal(findings.mask_volumes[name].voxels, masks[key])
     assert (findings.corrected, findings.category, findings.reviewer) == (True, 5, None)
@@ -128,7 +133,9 @@ def test_a_category_is_read_as_people_write_it(label, category):
     assert category_in(label) == category
 
 
-@pytest.mark.parametrize("label", ["PI-RADS 3/4", "PI-RADS 4-5", "PI-RADS 3 or 4", "PI-RADS 7", "PIRADS 3, now PIRADS 4"])
+@pytest.mark.parametrize(
+    "label", ["PI-RADS 3/4", "PI-RADS 4-5", "PI-RADS 3 or 4", "PI-RADS 7", "PIRADS 3, now PIRADS 4"]
+)
 def test_an_unclear_category_is_refused(label):
     with pytest.raises(NodeError, match="one PI-RADS category"):
         category_in(label)
@@ -172,7 +179,11 @@ def test_a_file_of_another_kind_or_a_damaged_one_names_the_cause(masks, tmp_path
     whole = write_seg(tmp_path, {"Lesion": masks["left"]}).read_bytes()
     image = io.BytesIO()
     phantom()[0].save_as(image, enforce_file_format=True)
-    for content, message in ((b"text", "not a readable"), (whole[:-5000], "not a readable"), (image.getvalue(), "neither")):
+    for content, message in (
+        (b"text", "not a readable"),
+        (whole[:-5000], "not a readable"),
+        (image.getvalue(), "neither"),
+    ):
         (tmp_path / "file.dcm").write_bytes(content)
         with pytest.raises(NodeError, match=message):
             read_segmentation(tmp_path / "file.dcm")
