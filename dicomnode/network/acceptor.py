@@ -136,13 +136,15 @@ def _inflated(pieces: Iterable[bytes]) -> Iterator[bytes]:
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
     try:
         for piece in pieces:
-            while not inflater.eof and (unpacked := inflater.decompress(piece, PIECE_BYTES)):
+            unpacked = inflater.decompress(piece, PIECE_BYTES)
+            while unpacked:
                 yield unpacked
-                piece = inflater.unconsumed_tail
+                unpacked = inflater.decompress(inflater.unconsumed_tail, PIECE_BYTES)
+            if inflater.eof:
+                return
     except zlib.error as error:
         raise UnacceptableObjectError("its deflated content is damaged") from error
-    if not inflater.eof:
-        raise UnacceptableObjectError("its deflated content is cut short")
+    raise UnacceptableObjectError("its deflated content is cut short")
 
 
 def _within_limit(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -98,18 +98,7 @@ class Association:
         self._link.send_message(context_id, request, dsutils.encode(identifier, is_implicit, True) or b"")
         while True:
             response = self._response_to(request)
-            content = io.BytesIO()
-            if response.has_data_set:
-                for piece in self._link.read_data_set():
-                    content.write(piece)
-                    if content.tell() > _MAX_IDENTIFIER_BYTES:
-                        raise LinkBrokenError("the other side sent an answer without an end")
-            try:
-                with as_damage():
-                    found = dsutils.decode(content, is_implicit, True)
-            except DamagedObjectError as error:
-                raise LinkBrokenError("the other side sent an unreadable answer") from error
-            yield response, found
+            yield response, self._read_identifier(is_implicit) if response.has_data_set else Dataset()
             if response.status not in PENDING:
                 return
 
@@ -140,6 +129,18 @@ class Association:
         if response.status is None or response.message_id != request.message_id:
             raise LinkBrokenError("the other side answered another request")
         return response
+
+    def _read_identifier(self, is_implicit: bool) -> Dataset:
+        content = io.BytesIO()
+        for piece in self._link.read_data_set():
+            content.write(piece)
+            if content.tell() > _MAX_IDENTIFIER_BYTES:
+                raise LinkBrokenError("the other side sent an answer without an end")
+        try:
+            with as_damage():
+                return dsutils.decode(content, is_implicit, True)
+        except DamagedObjectError as error:
+            raise LinkBrokenError("the other side sent an unreadable answer") from error
 
     def _ask(self, context_id: int, request: Command, data_set: bytes | memoryview = b"") -> Answer:
         outcome = Outcome.TRY_AGAIN

@@ -16,7 +16,7 @@ from dicomnode.imaging.attributes import Attributes
 from dicomnode.imaging.digest import read_header_and_digest
 from dicomnode.imaging.header import Header
 from dicomnode.imaging.limits import MAX_UID_LENGTH
-from dicomnode.imaging.parsing import DamagedObjectError, DicomFile, parse, read_study_uid
+from dicomnode.imaging.parsing import DamagedObjectError, DicomFile, parse
 from dicomnode.network.acceptor import Sender
 from dicomnode.node.storage import spool
 from dicomnode.node.storage.spool import SpoolDamagedError, SpoolEntry
@@ -34,6 +34,7 @@ OUTLINE_CLASSES = frozenset({SegmentationStorage, _LABEL_MAP_SEGMENTATION, RTStr
 _STUDY_AND_SERIES = re.compile(rb"\x20\0\x0d\0.{4}[0-9.]{1,256}\0?\x20\0\x0e\0.{4}[0-9.]{1,256}", re.DOTALL)
 _MARK_WITHIN_BYTES = 1 << 15
 _STUDY_UID = 0x0020000D
+_OWN_UID_ROOT = "2.25."
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +121,7 @@ def series_mark(content: bytes) -> bytes | None:
 def read_arrival(sender: Sender, at: float, file: IO[bytes]) -> Arrival | None:
     """Reads an object of a class that is kept. None for the node's own result. Raises DamagedObjectError."""
     header, digest = read_header_and_digest(file)
-    if header.manufacturer == MANUFACTURER:
+    if is_own_result(header):
         return None
     if header.sop_class_uid in OUTLINE_CLASSES:
         return Arrival(sender, at, header, digest, ObjectKind.OUTLINES)
@@ -131,12 +132,22 @@ def read_arrival(sender: Sender, at: float, file: IO[bytes]) -> Arrival | None:
     return Arrival(sender, at, header, digest, ObjectKind.REJECTION_NOTE if rejects else ObjectKind.DROPPED, rejects)
 
 
-def study_uid_of(file: IO[bytes]) -> str:
-    """As far as it can be read from the start of an object."""
+def is_own_result(header: Header) -> bool:
+    """A viewer that saves corrected outlines may keep their Manufacturer, but gives them a UID of its own."""
+    is_corrected = header.sop_class_uid in OUTLINE_CLASSES and not header.sop_instance_uid.startswith(_OWN_UID_ROOT)
+    return header.manufacturer == MANUFACTURER and not is_corrected
+
+
+def read_refused(sender: Sender, at: float, file: IO[bytes], reason: str) -> Refused | None:
+    """Reads what it can from a part of an object. None for outlines, as a study is whole without them."""
     try:
-        return read_study_uid(file)
+        attributes = Attributes.of_file(DicomFile(file, stop_tag=_STUDY_UID + 1))
     except (DamagedObjectError, MemoryError):
-        return ""
+        return Refused(sender, at, "", "", reason)
+    if attributes.text("SOPClassUID") in OUTLINE_CLASSES:
+        return None
+    study_uid = attributes.text("StudyInstanceUID")[:MAX_UID_LENGTH]
+    return Refused(sender, at, study_uid, attributes.text("SOPInstanceUID")[:MAX_UID_LENGTH], reason)
 
 
 def recovered_events(path: Path, start: int) -> Iterator[Event]:
@@ -156,25 +167,13 @@ def _recovered_event(sender: Sender, member: spool.Recovered) -> Arrival | Refus
         with member.entry.open() as file:
             arrival = read_arrival(sender, member.received_at, file)
     except (DamagedObjectError, SpoolDamagedError):
-        return _lost(sender, member)
+        with member.entry.open_unchecked() as file:
+            lost = read_refused(sender, member.received_at, file, "it is damaged in the spool")
+        # A member that retention has blanked names no study.
+        return lost if lost and lost.study_uid else None
     if arrival is None or arrival.kind is ObjectKind.DROPPED:
         return None
     return replace(arrival, entry=member.entry, pulled=member.pulled)
-
-
-def _lost(sender: Sender, member: spool.Recovered) -> Refused | None:
-    """A member that retention has blanked names no study, and gives no event."""
-    try:
-        with member.entry.open_unchecked() as file:
-            attributes = Attributes.of_file(DicomFile(file, stop_tag=_STUDY_UID + 1))
-    except DamagedObjectError:
-        return None
-    study_uid = attributes.text("StudyInstanceUID")
-    if not study_uid or attributes.text("SOPClassUID") in OUTLINE_CLASSES:
-        return None
-    return Refused(
-        sender, member.received_at, study_uid, attributes.text("SOPInstanceUID"), "it is damaged in the spool"
-    )
 
 
 def _rejected_by(note: Dataset) -> tuple[str, ...] | None:

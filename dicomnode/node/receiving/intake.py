@@ -10,16 +10,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 from pydicom.uid import KeyObjectSelectionDocumentStorage
 
+from dicomnode.errors import where_it_failed
 from dicomnode.imaging.instance import Instance
 from dicomnode.imaging.parsing import DamagedObjectError
 from dicomnode.network.acceptor import Received, Rejection, Sender, UnacceptableObjectError
 from dicomnode.network.causes import describe_os_error
+from dicomnode.network.link import LinkBrokenError
 from dicomnode.network.listener import AccessPolicy, Handlers, Listener
-from dicomnode.network.statuses import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS
+from dicomnode.network.statuses import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, PROCESSING_FAILURE, SUCCESS
 from dicomnode.node import metrics
 from dicomnode.node.context import NodeContext
 from dicomnode.node.receiving.arrivals import (
@@ -28,14 +29,13 @@ from dicomnode.node.receiving.arrivals import (
     AssociationEnded,
     Event,
     ObjectKind,
-    Refused,
     Unread,
+    is_own_result,
     read_arrival,
+    read_refused,
     series_mark,
-    study_uid_of,
 )
 from dicomnode.node.storage.spool import SpoolDamagedError, SpoolEntry, SpoolWriter
-from dicomnode.result_context import MANUFACTURER
 
 _MAX_KNOWN_SERIES = 1000
 # A note is parsed whole. This holds the references to some 50,000 images.
@@ -44,10 +44,11 @@ _MAX_NOTE_BYTES = 8 << 20
 log = logging.getLogger(__name__)
 
 
-class Tally(NamedTuple):
+@dataclass(frozen=True)
+class Tally:
     """How often callers were turned away for one reason, and when last."""
 
-    count: int  # type: ignore[assignment]
+    count: int
     last_at: float
 
 
@@ -91,7 +92,7 @@ class Intake:
     def store(self, sender: Sender, received: Received) -> int:
         """Takes one object, and returns the C-STORE status. With SUCCESS, an object that is kept is on disk."""
         with self._lock:
-            incoming = self._incoming.get(sender) or self._incoming.setdefault(sender, _Incoming(sender))
+            incoming = self._incoming.setdefault(sender, _Incoming(sender))
         status = SUCCESS
         try:
             self._take(incoming, received)
@@ -105,6 +106,11 @@ class Intake:
             status = self._refuse(incoming, received, OUT_OF_RESOURCES, describe_os_error(error))
         except MemoryError:
             status = self._refuse(incoming, received, OUT_OF_RESOURCES, "there is not enough memory")
+        except LinkBrokenError:
+            raise
+        except Exception as error:  # noqa: BLE001 - its study must not go on as if it were whole
+            log.error("Could not take an object: %s", where_it_failed(error))
+            status = self._refuse(incoming, received, PROCESSING_FAILURE, "it caused an internal error")
         metrics.OBJECTS.labels(f"{status:04X}").inc()
         return status
 
@@ -142,7 +148,8 @@ class Intake:
         cause = rejection.meaning
         if rejection is Rejection.CALLING_TITLE:
             cause = self._settings.why_refused(sender.title, sender.address) or cause
-        log.warning("Refused %s at %s: %s", ascii(sender.title) if sender.title else "a caller", sender.address, cause)
+        caller = ascii(sender.title) if sender.title else "a caller"
+        log.warning("Refused %s at %s: %s", caller, sender.address, cause)
         metrics.REFUSED_ASSOCIATIONS.inc()
         with self._lock:
             earlier = self._turned_away.get(rejection, Tally(0, 0))
@@ -154,23 +161,25 @@ class Intake:
         if received.sop_class_uid and received.sop_class_uid not in self._kept_classes:
             self._drop(incoming, received)
             return
-        pulled = received.move_originator == self._settings.ae_title
         mark = series_mark(received.start)
         series = (received.sop_class_uid, mark)
         if series in incoming.known_series:
-            entry = self._spool(incoming, received, pulled)
-            self._report(Unread(incoming.known_series[series], self._node.clock(), entry, pulled))
+            entry = self._spool(incoming, received)
+            self._report(Unread(incoming.known_series[series], self._node.clock(), entry, self._is_pulled(received)))
             return
         if received.rest is None:
-            arrival = self._read_then_spool(incoming, received, pulled)
+            arrival = self._read_then_spool(incoming, received)
         else:
-            arrival = self._spool_then_read(incoming, received, pulled)
+            arrival = self._spool_then_read(incoming, received)
         if arrival is None:
             return
         is_single_slice = arrival.kind is ObjectKind.IMAGE and not arrival.header.frames
         if is_single_slice and mark and len(incoming.known_series) < _MAX_KNOWN_SERIES:
             incoming.known_series[series] = arrival
-        self._report(replace(arrival, at=self._node.clock(), pulled=pulled))
+        self._report(replace(arrival, at=self._node.clock(), pulled=self._is_pulled(received)))
+
+    def _is_pulled(self, received: Received) -> bool:
+        return received.move_originator == self._settings.ae_title
 
     def _drop(self, incoming: _Incoming, received: Received) -> None:
         """Only its start is read, to list its study. The node's own results and unreadable objects leave no trace."""
@@ -178,19 +187,19 @@ class Intake:
             header = Instance.from_opener(partial(io.BytesIO, received.start)).header
         except (DamagedObjectError, MemoryError):
             return
-        if header.manufacturer != MANUFACTURER:
-            pulled = received.move_originator == self._settings.ae_title
+        if not is_own_result(header):
+            pulled = self._is_pulled(received)
             self._report(Arrival(incoming.sender, self._node.clock(), header, "", ObjectKind.DROPPED, pulled=pulled))
 
-    def _read_then_spool(self, incoming: _Incoming, received: Received, pulled: bool) -> Arrival | None:
+    def _read_then_spool(self, incoming: _Incoming, received: Received) -> Arrival | None:
         arrival = self._judged(read_arrival(incoming.sender, self._node.clock(), io.BytesIO(received.start)))
         if arrival is None or arrival.kind is ObjectKind.DROPPED:
             return arrival
         received = received._replace(sop_class_uid=arrival.header.sop_class_uid)
-        return replace(arrival, entry=self._spool(incoming, received, pulled))
+        return replace(arrival, entry=self._spool(incoming, received))
 
-    def _spool_then_read(self, incoming: _Incoming, received: Received, pulled: bool) -> Arrival | None:
-        entry = self._spool(incoming, received, pulled)
+    def _spool_then_read(self, incoming: _Incoming, received: Received) -> Arrival | None:
+        entry = self._spool(incoming, received)
         is_kept = False
         try:
             with self._reading_large_object, entry.open() as file:
@@ -199,7 +208,9 @@ class Intake:
         finally:
             if not is_kept:
                 self._writer(incoming).take_back(entry)
-        return replace(arrival, entry=entry) if arrival and is_kept else arrival
+        if arrival is None or not is_kept:
+            return arrival
+        return replace(arrival, entry=entry)
 
     def _judged(self, arrival: Arrival | None) -> Arrival | None:
         """The data set may name another class than its request did."""
@@ -207,12 +218,14 @@ class Intake:
             return replace(arrival, kind=ObjectKind.DROPPED)
         return arrival
 
-    def _spool(self, incoming: _Incoming, received: Received, pulled: bool) -> SpoolEntry:
+    def _spool(self, incoming: _Incoming, received: Received) -> SpoolEntry:
         is_note = received.sop_class_uid == KeyObjectSelectionDocumentStorage
         pieces = _of_a_note(received) if is_note else self._while_there_is_room(received)
         # No file is made for an object that is refused at once.
         first_piece = next(pieces)
-        return self._writer(incoming).append(chain([first_piece], pieces), self._node.clock(), pulled)
+        return self._writer(incoming).append(
+            chain([first_piece], pieces), self._node.clock(), self._is_pulled(received)
+        )
 
     def _writer(self, incoming: _Incoming) -> SpoolWriter:
         if incoming.writer is None:
@@ -230,10 +243,9 @@ class Intake:
         if reason not in incoming.logged_reasons:
             incoming.logged_reasons.add(reason)
             log.error("Refused an object from %a: %s", incoming.sender.title, reason)
-        # A study is whole without another program's outlines.
-        if received.sop_class_uid not in OUTLINE_CLASSES:
-            study_uid = study_uid_of(io.BytesIO(received.start))
-            self._report(Refused(incoming.sender, self._node.clock(), study_uid, received.sop_instance_uid, reason))
+        refused = read_refused(incoming.sender, self._node.clock(), io.BytesIO(received.start), reason)
+        if refused:
+            self._report(replace(refused, sop_instance_uid=refused.sop_instance_uid or received.sop_instance_uid))
         return status
 
 

@@ -21,7 +21,7 @@ from dicomnode.network.acceptor import Rejection
 from dicomnode.network.outgoing import Outgoing
 from dicomnode.network.tls import client_context, server_context
 from dicomnode.node.receiving.arrivals import Arrival, AssociationEnded, ObjectKind, Refused, Unread, recovered_events
-from dicomnode.node.receiving.intake import Intake
+from dicomnode.node.receiving.intake import Intake, Tally
 from dicomnode.node.storage import spool
 from dicomnode.node.storage.data_folder import DataFolder
 from dicomnode.settings.model import Settings
@@ -33,6 +33,7 @@ from tests.support.studies import changed, rejection_note, repeated, small_study
 IMAGES, STUDY_UID = small_study()
 KINDS = [(uid.MRImageStorage, uid.ExplicitVRLittleEndian)]
 CSA_NON_IMAGE = "1.3.12.2.1107.5.9.1"
+OWN = {"Manufacturer": "dicomnode", "SOPInstanceUID": "2.25.7"}
 LARGE_PIXELS = random.Random(0).randbytes(3 << 20)
 
 
@@ -79,7 +80,7 @@ def statuses(node, objects):
 
 
 def of_class(sop_class, **attributes):
-    return repeated(IMAGES[:1], 9, SOPClassUID=sop_class, **attributes)[0]
+    return changed(repeated(IMAGES[:1], 9), SOPClassUID=sop_class, **attributes)[0]
 
 
 @pytest.mark.parametrize("syntax", [*sender.UNCOMPRESSED, uid.DeflatedExplicitVRLittleEndian])
@@ -97,14 +98,15 @@ def test_small_and_large_images_are_spooled_as_they_were_sent(node, syntax):
 def test_outlines_and_notes_are_kept_and_all_else_is_acknowledged_and_dropped(node, pixels):
     kept = [
         of_class(uid.SegmentationStorage, PixelData=pixels),
-        of_class(uid.RTStructureSetStorage, PixelData=pixels),
+        # A viewer's corrected copy of the node's own.
+        of_class(uid.RTStructureSetStorage, PixelData=pixels, Manufacturer="dicomnode"),
         rejection_note(IMAGES),
     ]
     dropped = [of_class(sop_class, PixelData=pixels) for sop_class in (uid.CTImageStorage, CSA_NON_IMAGE)]
     dropped.append(rejection_note(IMAGES, code="113000"))
     unlisted = [
-        of_class(uid.SegmentationStorage, PixelData=pixels, Manufacturer="dicomnode"),
-        of_class(uid.SecondaryCaptureImageStorage, PixelData=pixels, Manufacturer="dicomnode"),
+        of_class(uid.SegmentationStorage, PixelData=pixels, **OWN),
+        of_class(uid.SecondaryCaptureImageStorage, PixelData=pixels, **OWN),
         of_class(CSA_NON_IMAGE, StudyInstanceUID=None),
     ]
     assert statuses_by_pynetdicom(node, [*unlisted, *kept, *dropped]) == [0] * 9
@@ -138,6 +140,14 @@ def test_a_uid_of_more_than_64_characters_is_taken_in_the_command_too(node, monk
     assert node.events(Arrival)[0].header.sop_instance_uid == long_uid
 
 
+@pytest.mark.filterwarnings("ignore:.*exceeds the maximum length")
+def test_a_refusal_names_the_whole_uid_that_a_resend_will_have(tmp_path):
+    long_uid = "1.2." + "3" * 62
+    with listening(tmp_path, min_free_mb=1 << 40) as node:
+        statuses(node, changed(IMAGES[:1], SOPInstanceUID=long_uid))
+        assert node.events(Refused)[0].sop_instance_uid == long_uid
+
+
 def test_images_say_whether_the_node_asked_for_them_also_after_a_kill(node):
     for originator in ("DICOMNODE", "VIEWER", None):
         statuses_by_pynetdicom(node, IMAGES[:2], originator_aet=originator)
@@ -147,10 +157,14 @@ def test_images_say_whether_the_node_asked_for_them_also_after_a_kill(node):
 
 
 @pytest.mark.parametrize(
-    ("fault", "reason"),
-    [(OSError(errno.ENOSPC, "No space"), "the disk is full"), (MemoryError(), "there is not enough memory")],
+    ("fault", "status", "reason"),
+    [
+        (OSError(errno.ENOSPC, "No space"), 0xA700, "the disk is full"),
+        (MemoryError(), 0xA700, "there is not enough memory"),
+        (KeyError(), 0x0110, "it caused an internal error"),
+    ],
 )
-def test_a_shortage_gives_a_status_to_retry_and_is_reported_for_its_study(node, monkeypatch, fault, reason):
+def test_an_image_that_cannot_be_stored_is_refused_and_reported_for_its_study(node, monkeypatch, fault, status, reason):
     faults = [None, fault, None]
 
     def sync(descriptor):
@@ -158,7 +172,7 @@ def test_a_shortage_gives_a_status_to_retry_and_is_reported_for_its_study(node, 
             raise error
 
     monkeypatch.setattr(spool, "_sync_data", sync)
-    assert statuses(node, IMAGES) == [0, 0xA700, 0]
+    assert statuses(node, IMAGES) == [0, status, 0]
     (refused,) = node.events(Refused)
     assert (refused.study_uid, refused.sop_instance_uid, refused.reason) == (
         STUDY_UID,
@@ -252,7 +266,7 @@ def test_each_rejection_has_its_own_reason_and_is_counted(tmp_path):
         sender.send_study(IMAGES, node.address, "MR")
         with socket.create_connection(("127.0.0.1", node.address.port), 30, ("127.0.0.3", 0)) as unlisted:
             assert unlisted.recv(1) == b""
-        assert node.intake.turned_away() == dict.fromkeys(Rejection, (1, 1000.0))
+        assert node.intake.turned_away() == dict.fromkeys(Rejection, Tally(1, 1000.0))
 
 
 def test_an_idle_association_is_aborted_and_frees_its_place(tmp_path):
