@@ -6,7 +6,9 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
+from ctypes import c_double
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, wait
@@ -27,6 +29,7 @@ Returned = TypeVar("Returned")
 GPU_FAULTS_BEFORE_CPU = 2
 """With `device = "auto"`, this many GPU faults in a row move the models to the CPU."""
 _NODE_NICENESS = 10
+_PROGRESS_EVERY_S = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +54,6 @@ class ModelRunner(Protocol):
         """Run a module-level function. A NodeError or OSError that it raises is raised here."""
 
 
-Analyst = ModelRunner
-
-
 @dataclass
 class _Child:
     process: BaseProcess
@@ -73,6 +73,8 @@ class ModelProcess:
         self._child: _Child | None = None
         self._closed = False
         self._gpu_faults_in_a_row = 0
+        # The child keeps this up to date, in memory that both processes share.
+        self._network_seconds = multiprocessing.RawValue(c_double)
 
     @classmethod
     @contextlib.contextmanager
@@ -86,7 +88,7 @@ class ModelProcess:
         """Start a child, and return while it loads the models."""
         context = multiprocessing.get_context("spawn")
         parent_end, child_end = context.Pipe()
-        arguments = (self._settings, child_end, self._niceness, self._log_setup)
+        arguments = (self._settings, child_end, self._network_seconds, self._niceness, self._log_setup)
         process = context.Process(target=_serve, args=arguments, name="models")
         process.start()
         child_end.close()
@@ -137,14 +139,31 @@ class ModelProcess:
 
     def _exchange(self, message: object) -> object:
         pipe = self.wait_until_ready()
-        timeout_s = self._settings.analysis_timeout_s
         try:
             pipe.send(message)
-            if not pipe.poll(timeout_s):
-                return AnalysisLostError(f"the analysis took longer than {timeout_s:g} s")
+            if not self._replies_in_time(pipe):
+                return AnalysisLostError(f"the analysis took longer than {self._settings.analysis_timeout_s:g} s")
             return pipe.recv()
         except (EOFError, OSError):
             return AnalysisLostError("the analysis crashed")
+
+    def _replies_in_time(self, pipe: Connection) -> bool:
+        """A limit that the settings state is for the whole task. The default limit is only for a hang.
+
+        A large imported model needs many minutes, so the default starts again each time that a network has run.
+        """
+        timeout_s = self._settings.analysis_timeout_s
+        if "analysis_timeout_s" in self._settings.model_fields_set:
+            return pipe.poll(timeout_s)
+        progress = self._network_seconds.value
+        deadline = time.monotonic() + timeout_s
+        while not pipe.poll(_PROGRESS_EVERY_S):
+            if self._network_seconds.value != progress:
+                progress = self._network_seconds.value
+                deadline = time.monotonic() + timeout_s
+            if time.monotonic() > deadline:
+                return False
+        return True
 
     def _count_gpu_fault(self) -> None:
         self._gpu_faults_in_a_row += 1
@@ -164,7 +183,7 @@ class ModelProcess:
             child.process.join()
 
 
-def _serve(settings: Settings, pipe: Connection, niceness: int, log_setup: LogSetup) -> None:
+def _serve(settings: Settings, pipe: Connection, network_seconds: c_double, niceness: int, log_setup: LogSetup) -> None:
     """The child's whole life. Its first message is None, or the error with which the models did not load."""
     # A signal to the whole process group is the parent's to act on.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -184,6 +203,7 @@ def _serve(settings: Settings, pipe: Connection, niceness: int, log_setup: LogSe
             pipe.send(error)
             return
         keep_what_is_loaded()
+        threading.Thread(target=_show_progress, args=(processor, network_seconds), daemon=True).start()
         pipe.send(None)
         while True:
             task, arguments, named = pipe.recv()
@@ -200,6 +220,12 @@ def _outcome_of(task: Callable[[], object]) -> object:
     except Exception as error:  # noqa: BLE001 - its text could quote a header, so it must not reach the log
         log.error("%s", where_it_failed(error))
         return AnalysisLostError(f"no report could be written ({type(error).__name__})")
+
+
+def _show_progress(processor: "Processor", network_seconds: c_double) -> None:
+    while True:
+        network_seconds.value = processor.analyser.network_seconds
+        time.sleep(_PROGRESS_EVERY_S)
 
 
 def _end_with_parent() -> None:

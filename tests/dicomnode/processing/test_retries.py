@@ -9,7 +9,7 @@ from dicomnode.processing.model_process import AnalysisLostError, ModelProcess
 from dicomnode.processing.retries import with_retries
 from dicomnode.settings.model import Settings
 from tests.support.in_process import toy_installed
-from tests.support.model_tasks import fail_on_the_gpu
+from tests.support.model_tasks import fail_on_the_gpu, run_networks
 
 
 def test_two_lost_tries_are_followed_by_one_refusal():
@@ -63,3 +63,15 @@ def test_a_cohort_starts_no_more_processes_than_the_gpu_holds(monkeypatch, jobs,
     monkeypatch.setattr(workers, "usable_cores", lambda: 32)
     monkeypatch.setattr(workers, "processes_that_fit", lambda device: fitting)
     assert workers.process_count(Settings(), jobs) == count
+
+
+@pytest.mark.slow
+def test_the_default_limit_ends_a_hang_but_not_a_slow_model_and_a_stated_limit_ends_both():
+    stated = Settings(pipeline="toy", analysis_timeout_s=3)
+    default = Settings.model_construct({"pipeline"}, **dict(stated))
+    with toy_installed(), closing(ModelProcess(default)) as models:
+        assert models.call(run_networks, 5, then_hang=False) == "finished"
+        with pytest.raises(AnalysisLostError, match="longer than 3 s"):
+            models.call(run_networks, 0.1, then_hang=True)
+    with toy_installed(), closing(ModelProcess(stated)) as models, pytest.raises(AnalysisLostError, match="longer"):
+        models.call(run_networks, 60, then_hang=False)
