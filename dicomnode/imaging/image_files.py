@@ -36,7 +36,8 @@ class FileVolume(Volume):
         nominal = nominal_b_values(stated)
         volumes: dict[float, list[Volume]] = {}
         for b_value, volume in zip(stated, self.all_volumes, strict=False):
-            volumes.setdefault(nominal[b_value], []).append(volume)
+            # A value such as 1.4 is in another unit, and must not pass for zero.
+            volumes.setdefault(nominal[b_value] or b_value, []).append(volume)
         return volumes
 
 

@@ -392,11 +392,15 @@ def ids_that_differ_only_in_invalid_bytes(exam):
 
 def declaring(exam, character_set):
     """Files that declare a character set, whatever their text holds. pydicom would make the text fit it."""
-    stand_in = b"ISO_IR 100".ljust(len(character_set) + len(character_set) % 2)
-    store(exam.all, SpecificCharacterSet=stand_in)
+
+    def element(value):
+        value += b" " * (len(value) % 2)
+        return b"\x08\x00\x05\x00CS" + len(value).to_bytes(2, "little") + value
+
+    store(exam.all, SpecificCharacterSet="ISO_IR 100")
     for dataset in exam.all:
         dataset.set_original_encoding(False, True, ["latin_1"])
-    return [encoded(dataset).replace(stand_in, character_set.ljust(len(stand_in)), 1) for dataset in exam.all]
+    return [encoded(dataset).replace(element(b"ISO_IR 100"), element(character_set), 1) for dataset in exam.all]
 
 
 # Files

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dicomnode.imaging.grid import Grid
 from dicomnode.imaging.volume import Volume
-from tests.support.studies import T2, changed, phantom, series, study_of
+from tests.support.studies import T2, changed, phantom, series, small_phantom, study_of
+
+SLICE = small_phantom()[:1]
 
 
 @st.composite
@@ -47,6 +50,37 @@ def test_resampling_keeps_a_value_at_its_place_in_the_patient(source, other):
     assert Volume(points @ slope, source).resampled(tiny).voxels == pytest.approx(expected, abs=1e-3)
 
 
+@given(grids(), st.permutations(range(3)), st.integers(0, 2**32))
+def test_on_parallel_grids_the_result_is_that_of_simpleitk(grid, axes, seed):
+    rng = np.random.default_rng(seed)
+    volume = Volume(rng.uniform(1, 2, grid.shape).astype(np.float32), grid)
+    steps = grid.steps_lps_mm[axes] * rng.choice([-1, 1], (3, 1)) * rng.uniform(0.1, 1.3, (3, 1))
+    shape = (5, 40, 37)
+    other = Grid(shape, grid.to_lps(rng.uniform(0, 3, 3)) - np.array(shape) / 2 @ steps, steps)
+    reference = Volume(np.zeros(shape), other).to_sitk()
+    for found, interpolator, outside in (
+        (volume.resampled(other, outside=-1), sitk.sitkLinear, -1),
+        (volume.resampled_labels(other), sitk.sitkNearestNeighbor, 0),
+    ):
+        expected = sitk.Resample(volume.to_sitk(), reference, sitk.Transform(), interpolator, outside)
+        np.testing.assert_allclose(found.voxels, sitk.GetArrayFromImage(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize("sigma_mm", [(0, 1, 1), (4, 0.3, 2.5), (0, 0, 0)])
+def test_a_blur_is_that_of_simpleitk(sigma_mm):
+    grid = Grid.axial((9, 40, 70), (3, 0.5, 0.7))
+    volume = Volume(np.random.default_rng(0).uniform(0, 1, grid.shape).astype(np.float32), grid)
+    expected = sitk.DiscreteGaussian(volume.to_sitk(), np.square(sigma_mm[::-1], dtype=float).tolist(), 64)
+    np.testing.assert_allclose(volume.smoothed(sigma_mm).voxels, sitk.GetArrayFromImage(expected), atol=1e-3)
+
+
+def test_fine_stripes_do_not_alias_on_a_coarse_grid():
+    grid = Grid.axial((2, 8, 200), (3, 0.5, 0.5))
+    stripes = Volume(np.broadcast_to(np.arange(200) % 2, grid.shape), grid)
+    coarse = stripes.resampled(Grid.axial((2, 2, 50), (3, 2, 2)))
+    assert coarse.voxels[..., 2:-2] == pytest.approx(0.5, abs=0.03)
+
+
 @given(grids(), st.floats(-3, 3))
 def test_a_window_lies_on_whole_slices(grid, offset):
     window = grid.window(grid.to_lps((offset, 1, 1)), (6, 4, 4), (grid.spacing_mm[0], 1, 1))
@@ -57,7 +91,7 @@ def test_a_window_lies_on_whole_slices(grid, offset):
 
 @given(grids(), st.randoms())
 def test_slices_in_any_order_make_the_true_volume(grid, random):
-    template = series(phantom(), T2)[:1] * grid.shape[0]
+    template = SLICE * grid.shape[0]
     directions, datasets = grid.steps_lps_mm / grid.spacing_mm[:, None], []
     for index, (dataset,) in enumerate(changed([one], SliceThickness=9) for one in template):
         dataset.set_pixel_data(numbered(grid).voxels[index].astype("u2"), "MONOCHROME2", 12)
