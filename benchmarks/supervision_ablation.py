@@ -18,11 +18,11 @@ from dicomnode_models.data.layouts import open_data
 from dicomnode_models.evaluation.statistics import balanced_accuracy, estimate, iou
 from dicomnode_models.networks.ucnet import UCNet, highest_class
 from dicomnode_models.recipes import EXPERIMENTS, SHIPPED, UCNetRecipe
-from dicomnode_models.training.exams import TrainingExam, make_host, warp
+from dicomnode_models.training.exams import TrainingExam, make_training_exam, warp
 from dicomnode_models.training.loop import Run
 from dicomnode_models.training.samples import SampleSource
 from dicomnode_models.training.simulate import LesionAppearance, Simulator
-from dicomnode_models.training.ucnet import scene_images, scene_supervision, train_ucnet
+from dicomnode_models.training.ucnet import sample_images, sample_supervision, train_ucnet
 
 _SHAPE, _PIXEL_MM, _MARKED_SHARE = (17, 41, 41), 2.0, 2 / 3
 _CHANGES = {
@@ -37,18 +37,18 @@ _CHANGES = {
 
 
 def simulated_exam(rng: np.random.Generator, shape: TrainingExam, simulator: Simulator) -> TrainingExam:
-    scene = warp(rng, replace(shape, channels=shape.channels[:5], targets=()), _SHAPE, _PIXEL_MM, strength=0)
-    simulator.complete(rng, scene, added_lesions=int(rng.integers(1, 4)))
-    sextants = scene.sextant_masks()
+    sample = warp(rng, replace(shape, channels=shape.channels[:5], targets=()), _SHAPE, _PIXEL_MM, strength=0)
+    simulator.complete(rng, sample, added_lesions=int(rng.integers(1, 4)))
+    sextants = sample.sextant_masks()
     grades = [
-        max((one.grade or 0 for one in scene.lesions if (one.mask * mask).sum() >= 4), default=0) for mask in sextants
+        max((one.grade or 0 for one in sample.lesions if (one.mask * mask).sum() >= 4), default=0) for mask in sextants
     ]
-    marked = [one for one in scene.lesions if rng.random() < _MARKED_SHARE]
+    marked = [one for one in sample.lesions if rng.random() < _MARKED_SHARE]
     channels = torch.stack(
-        [scene.t2, scene.adc, scene.high_b, scene.gland, scene.peripheral, *(one.mask for one in marked)]
+        [sample.t2, sample.adc, sample.high_b, sample.gland, sample.peripheral, *(one.mask for one in marked)]
     )
-    # Without warps a scene is at most mirrored, and the host's sextants are those of the unmirrored gland.
-    mirrored = scene.offsets_mm[0, 0, 0, 2] > scene.offsets_mm[0, 0, -1, 2]
+    # Without warps a sample is at most mirrored, and the exam's sextants are those of the unmirrored gland.
+    mirrored = sample.offsets_mm[0, 0, 0, 2] > sample.offsets_mm[0, 0, -1, 2]
     return replace(
         shape,
         channels=channels.flip(-1) if mirrored else channels,
@@ -67,10 +67,10 @@ def judged(network: UCNet, recipe: UCNetRecipe, exams: list[TrainingExam]) -> li
     rows: dict[str, list[tuple[str, Any, Any]]] = {"lesion": [], "gland": [], "sextant": []}
     overlaps = []
     for number, exam in enumerate(exams):
-        scene = warp(np.random.default_rng(0), exam, (16, 40, 40), _PIXEL_MM, strength=0)
-        truth = scene_supervision(scene, recipe.plan)
+        sample = warp(np.random.default_rng(0), exam, (16, 40, 40), _PIXEL_MM, strength=0)
+        truth = sample_supervision(sample, recipe.plan)
         with torch.no_grad():
-            found = network(scene_images(scene, recipe.plan)[None], truth.regions[None])
+            found = network(sample_images(sample, recipe.plan)[None], truth.regions[None])
         calls = (highest_class(found.region_logits) if recipe.experiment[0] == "1" else found.histograms.argmax(-1))[
             0
         ] > 0
@@ -93,15 +93,15 @@ def judged(network: UCNet, recipe: UCNetRecipe, exams: list[TrainingExam]) -> li
 
 def main(data_folder: Path, work: Path) -> None:
     data, rng = open_data(data_folder), np.random.default_rng(0)
-    looks = [
+    appearances = [
         LesionAppearance(*measure_at(one.diffusion, one.position_lps_mm), bool(one.significant))
         for one in data.findings
     ]
-    shapes = [(fold_of(record.patient) == 0, make_host(record.read(), _PIXEL_MM)) for record in data.shapes]
+    shapes = [(fold_of(record.patient) == 0, make_training_exam(record.read(), _PIXEL_MM)) for record in data.shapes]
     cohorts = {}
     for is_test in (False, True):
         own = [shape for in_test, shape in shapes if in_test == is_test]
-        simulator = Simulator(looks, [shape for shape in own if shape.targets])
+        simulator = Simulator(appearances, [shape for shape in own if shape.targets])
         cohorts[is_test] = [simulated_exam(rng, shape, simulator) for shape in own * (3 if is_test else 1)]
     print(f"Simulated: {len(cohorts[False])} training and {len(cohorts[True])} test exams. Balanced accuracy:")
     print("| Experiment | Lesion | Gland | Sextant | Lesion IoU |\n| --- | --- | --- | --- | --- |")
@@ -109,8 +109,8 @@ def main(data_folder: Path, work: Path) -> None:
         recipe = SHIPPED.changed({"ucnet": _CHANGES | {"experiment": experiment}}).ucnet
         torch.manual_seed(0)
         network = UCNet(recipe.plan, recipe.widths)
-        scenes = SampleSource.of(cohorts[False], Simulator([], []), "none")
-        train_ucnet(network, scenes, [], recipe, Run(work / f"{experiment}.pt", recipe.steps, 0, 0))
+        samples = SampleSource.of(cohorts[False], Simulator([], []), "none")
+        train_ucnet(network, samples, [], recipe, Run(work / f"{experiment}.pt", recipe.steps, 0, 0))
         print(f"| {experiment} | {' | '.join(judged(network, recipe, cohorts[True]))} |", flush=True)
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from dicomnode_models.data.layouts import COLLECTION, SITE
 from dicomnode_models.evaluation.text import SECTIONS, as_rows
 from dicomnode_models.record import TrainingRecord
-from dicomnode_prostate.analysis.extension import RULES
 from dicomnode_prostate.plan import Plan
+from dicomnode_prostate.settings import RULES
 
 SECTIONS_OF = {
     "locator": (),
     "gland": ("outlines",),
-    "ucnet": ("findings", "exams", "sextants"),
+    "ucnet": ("slices", "findings", "exams", "sextants"),
     "epenet": ("extension",),
 }
 

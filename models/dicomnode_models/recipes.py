@@ -10,7 +10,7 @@ from dicomnode.errors import UsageError, describe_invalid
 from dicomnode.imaging.grid import Shape
 from dicomnode.settings.model import merged
 from dicomnode_models.data.folds import FOLD_COUNT
-from dicomnode_prostate.plan import UCNetPlan
+from dicomnode_prostate.plan import Calibration, UCNetPlan
 from dicomnode_prostate.windows import WindowPlan
 
 Fold = Annotated[int, Field(ge=0, lt=FOLD_COUNT)] | Literal["all"]
@@ -18,18 +18,28 @@ ALL_FOLDS = tuple(range(FOLD_COUNT))
 
 
 class Recipe(BaseModel):
+    """What the training of every network has in common."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     members: tuple[Fold, ...] = Field(min_length=1)
     """The ensemble. A number is a member that never sees that fold of patients; "all" sees everyone."""
+    served_members: int | None = Field(default=None, ge=1)
+    """How many of them analyse a study. None means all."""
     widths: tuple[int, ...] = Field(min_length=2, max_length=5)
     patch: Shape
     steps: int = Field(gt=0)
     exams_a_step: int = Field(ge=0)
     learning_rate: float = Field(gt=0)
+    validation_share: float = Field(default=0.1, ge=0, le=0.5)
+    """Of the training patients. They teach nothing, and choose the checkpoint that is kept."""
+    min_validation_patients: int = Field(default=20, ge=1)
+    """With fewer, their choice would be mostly chance, so they teach too and the last checkpoint is kept."""
 
 
 class GlandRecipe(Recipe):
+    """For the locator and the segmenter."""
+
     window: WindowPlan
     reaches: tuple[int, ...]
     off_centre_mm: float
@@ -39,20 +49,32 @@ class GlandRecipe(Recipe):
 
 
 class LesionRecipe(Recipe):
+    """What UCNet and EPENet have in common."""
+
     simulation: Literal["none", "blended", "full"] = "full"
     """`blended` paints lesions into real glands. `full` also simulates the images that an exam lacks."""
 
 
 class UCNetRecipe(LesionRecipe):
+    """UCNet learns from warped whole exams, from single slices, or from both."""
+
     plan: UCNetPlan
     experiment: str = Field(default="1111", pattern="^[01]{4}$")
     """The paper's four digits: RegionNet, histograms, grade map, segmentation."""
     region_net_on_targets: bool = False
     """The paper gives lesions and sextants one threshold. One that suits a sextant is far too low for a lesion."""
+    scales_mm: tuple[float, ...] = ()
+    """The blurs of the scale space beside the U-Net. The paper has none."""
+    scale_space_speed: float = Field(default=60.0, gt=0)
+    """How many times faster than the U-Net the scale space learns."""
     slices_a_step: int = Field(default=24, ge=0)
+    painted_a_step: int = Field(default=0, ge=0)
+    """Slices with a small painted cancer, beside the real ones."""
     slice_weight: float = 3.0
+    slice_grade_weight: float = Field(default=0.0, ge=0)
+    """Of the paper's histogram loss on the cancers and benign findings of the slices."""
     t2_dropout: float = Field(default=0.0, ge=0, le=1)
-    """The share of exams shown without T2, as the slices always are."""
+    """The share of exams shown without T2."""
     augmentation: float = Field(default=1.0, ge=0)
     """The strength of the random warps. 0 leaves only mirroring."""
 
@@ -65,7 +87,12 @@ class EPENetRecipe(LesionRecipe):
     """1 weighs the three classes alike, as the paper does. That swells lesions past the capsule; 0 weighs voxels."""
 
 
+AnyRecipe = GlandRecipe | UCNetRecipe | EPENetRecipe
+
+
 class Configuration(BaseModel):
+    """A recipe for each network."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     locator: GlandRecipe
@@ -73,7 +100,13 @@ class Configuration(BaseModel):
     ucnet: UCNetRecipe
     epenet: EPENetRecipe
 
+    def recipe(self, network: str) -> AnyRecipe:
+        """By a name in NETWORKS."""
+        recipe: AnyRecipe = getattr(self, network)
+        return recipe
+
     def changed(self, changes: dict[str, Any]) -> "Configuration":
+        """A copy with some keys replaced, as a TOML file gives them."""
         return Configuration.model_validate(merged(self.model_dump(), changes))
 
 
@@ -104,12 +137,24 @@ SHIPPED = Configuration(
     ),
     ucnet=UCNetRecipe(
         members=ALL_FOLDS,
-        plan=UCNetPlan(window=WindowPlan(pixel_mm=1.5, shapes=((20, 48, 48), (28, 64, 64), (48, 96, 96)), margin_mm=5)),
-        widths=(16, 32, 48),
+        plan=UCNetPlan(
+            window=WindowPlan(pixel_mm=1.5, shapes=((20, 48, 48), (28, 64, 64), (48, 96, 96)), margin_mm=8),
+            normalisation="contrast",
+            reading="map",
+            lesion_calibration=Calibration(volume_slope=-1.4),
+            sextant_calibration=None,
+        ),
+        widths=(8, 12),
+        scales_mm=(1.0, 2.2, 5.0),
         patch=(16, 48, 48),
-        steps=700,
-        exams_a_step=2,
-        learning_rate=2e-3,
+        steps=300,
+        exams_a_step=0,
+        slices_a_step=27,
+        painted_a_step=4,
+        slice_weight=1.0,
+        learning_rate=3e-4,
+        scale_space_speed=200,
+        simulation="blended",
     ),
     epenet=EPENetRecipe(
         members=(0, 1),
@@ -127,7 +172,11 @@ _PAPER_UCNET = {
     "plan": {
         "window": {"pixel_mm": 1.0, "shapes": ((32, 64, 64), (32, 96, 96), (48, 144, 144)), "margin_mm": 2},
         "normalisation": "paper",
+        "lesion_calibration": {"volume_slope": 0},
+        "sextant_calibration": {},
     },
+    "scales_mm": (),
+    "min_validation_patients": 2,
     "widths": (32, 64, 128, 256),
     "patch": (32, 64, 64),
     "steps": 57_000,  # 500 epochs of its 679 exams
@@ -154,7 +203,14 @@ NAMED: dict[str, dict[str, Any]] = {
     "large-cohort": {
         "locator": {"members": (0,), "steps": 10_000},
         "gland": {"members": (0,), "steps": 40_000, "exams_a_step": 6},
-        "ucnet": {"steps": 20_000, "exams_a_step": 8, "learning_rate": 1e-3, "simulation": "blended"},
+        "ucnet": {
+            "widths": (16, 32, 48),
+            "steps": 20_000,
+            "exams_a_step": 4,
+            "slices_a_step": 64,
+            "learning_rate": 1e-3,
+            "scale_space_speed": 3,
+        },
         "epenet": {"steps": 20_000, "exams_a_step": 8, "learning_rate": 1e-3, "simulation": "blended"},
     },
     **{f"ucnet-{name}": {"ucnet": _PAPER_UCNET | {"experiment": name}} for name in EXPERIMENTS},

@@ -6,14 +6,19 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from dicomnode.errors import NodeError, UsageError, describe_invalid
+from dicomnode_models.data.labelled import ReadOptions
+from dicomnode_models.data.layouts import DataSet, open_data
+from dicomnode_models.options import BIOPSY_WITHIN_DAYS
 from dicomnode_models.recipes import Configuration, Fold
 from dicomnode_prostate.pipeline import shipped_bundle
-from dicomnode_prostate.plan import Calibration, Plan
+from dicomnode_prostate.plan import NETWORKS, Calibration, Plan
 
+EPENET_PLAN = "epenet-plan.json"
 _TRAINING_RECORD = "training.json"
 
 
 def member_name(network: str, fold: Fold) -> str:
+    """The stem of its checkpoint and of its ONNX file."""
     return f"{network}-{fold}"
 
 
@@ -25,9 +30,16 @@ class RunRecord(BaseModel):
     seed: int
     data: Path
     biopsies: Path | None
+    biopsy_within_days: int = BIOPSY_WITHIN_DAYS
+    b_value: float | None = None
     base: Path | None
     """The bundle that supplies starting weights, glands for exams without a mask, and any network not trained."""
     fine_tune: bool
+
+    def open_data(self) -> DataSet:
+        """The data of the run, read as it was when the run began."""
+        options = ReadOptions(b_value=self.b_value, biopsy_within_days=self.biopsy_within_days)
+        return open_data(self.data, self.biopsies, options)
 
     def base_bundle(self) -> Path:
         return self.base or shipped_bundle()
@@ -42,14 +54,11 @@ class RunRecord(BaseModel):
     def claim(self, folder: Path) -> None:
         """A run goes on only as it began. The recipe of a network that has not started may still change."""
         if (folder / "run.json").exists() and any(folder.glob("*.pt")):
-            old, new = (one.model_dump() for one in (self.read(folder), self))
-            old_recipes, new_recipes = old.pop("config"), new.pop("config")
-            changed = [key for key in new if old[key] != new[key]]
-            changed += [
-                name
-                for name in new_recipes
-                if old_recipes[name] != new_recipes[name] and any(folder.glob(f"{name}-*.pt"))
-            ]
+            started = self.read(folder)
+            settings = [key for key in RunRecord.model_fields if key != "config"]
+            changed = [key for key in settings if getattr(started, key) != getattr(self, key)]
+            begun = [name for name in NETWORKS if any(folder.glob(f"{name}-*.pt"))]
+            changed += [name for name in begun if started.config.recipe(name) != self.config.recipe(name)]
             if changed:
                 raise UsageError(
                     f"{folder} was started with another {' and '.join(changed)}; repeat them, or use a new --out"
@@ -89,7 +98,8 @@ class TrainingRecord(BaseModel):
     calibrations: Calibrations
     fold_calibrations: dict[int, Calibrations] = {}
     """Fitted without that fold."""
-    figures: dict[str, Any] = {}
+    figures: dict[str, dict[str, Any]] = {}
+    """By section and name, as `evaluate --json` gives them."""
 
     @staticmethod
     def exists_in(bundle: Path) -> bool:

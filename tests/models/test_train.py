@@ -11,10 +11,10 @@ from dicomnode.errors import UsageError
 from dicomnode_models.data.layouts import open_data
 from dicomnode_models.recipes import SHIPPED
 from dicomnode_models.training import loop
-from dicomnode_models.training.exams import make_host, warp
+from dicomnode_models.training.exams import make_training_exam, warp
 from dicomnode_models.training.samples import SampleSource
 from dicomnode_models.training.simulate import Simulator
-from dicomnode_models.training.ucnet import scene_supervision
+from dicomnode_models.training.ucnet import sample_supervision
 from dicomnode_prostate.pipeline import shipped_bundle
 from tests.support import cohorts
 from tests.support.processes import COMMAND, dicomnode, until
@@ -44,22 +44,22 @@ def test_a_resumed_run_ends_exactly_like_an_unbroken_one(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def host(tmp_path_factory):
+def exam(tmp_path_factory):
     cohorts.exam_folders(root := tmp_path_factory.mktemp("exams"))
-    return make_host(open_data(root).exams[0].read(), 1.0)
+    return make_training_exam(open_data(root).exams[0].read(), 1.0)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_sextants_label_follows_its_lesion_through_warps_and_mirroring(host, seed):
-    truth = scene_supervision(warp(np.random.default_rng(seed), host, (16, 48, 48), 1.5, 1), SHIPPED.ucnet.plan)
+def test_a_sextants_label_follows_its_lesion_through_warps_and_mirroring(exam, seed):
+    truth = sample_supervision(warp(np.random.default_rng(seed), exam, (16, 48, 48), 1.5, 1), SHIPPED.ucnet.plan)
     assert truth.classes[[1, 3, 4, 5, 6]].tolist() == [1, 0, 0, 0, 1]
     assert (truth.regions[:6] * truth.lesion).sum((1, 2, 3)).argmax() == 1
 
 
-def test_batches_take_each_highest_grade_in_turn(host):
-    hosts = [replace(host, grade=grade) for grade, count in ((0, 40), (1, 9), (2, 5), (5, 5)) for _ in range(count)]
-    scenes = SampleSource.of(hosts, Simulator([], []), "none").draw(np.random.default_rng(0), 8, (4, 16, 16), 4, 0)
-    assert sorted(scene.host.grade for scene in scenes) == [0, 0, 1, 1, 2, 2, 5, 5]
+def test_batches_take_each_highest_grade_in_turn(exam):
+    exams = [replace(exam, grade=grade) for grade, count in ((0, 40), (1, 9), (2, 5), (5, 5)) for _ in range(count)]
+    samples = SampleSource.of(exams, Simulator([], []), "none").draw(np.random.default_rng(0), 8, (4, 16, 16), 4, 0)
+    assert sorted(sample.exam.grade for sample in samples) == [0, 0, 1, 1, 2, 2, 5, 5]
 
 
 def test_a_site_fine_tunes_survives_a_kill_exports_and_serves_its_bundle(tmp_path, phantom_folder):

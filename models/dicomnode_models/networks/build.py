@@ -6,17 +6,31 @@ from dicomnode_models.networks.corrnet import CorrNet
 from dicomnode_models.networks.epenet import CorrSigNIA, UNetEPE
 from dicomnode_models.networks.ucnet import UCNet
 from dicomnode_models.networks.unet import ResidualUNet
-from dicomnode_models.recipes import EPENetRecipe, GlandRecipe, UCNetRecipe
+from dicomnode_models.recipes import AnyRecipe, EPENetRecipe, GlandRecipe, UCNetRecipe
 
 _CORRNET_DIMENSIONS = 5
 
 
-def build_network(recipe: GlandRecipe | UCNetRecipe | EPENetRecipe) -> nn.Module:
-    if isinstance(recipe, GlandRecipe):
-        # Its outputs are the logits of gland, and of peripheral zone given gland.
-        return ResidualUNet(1, 2, recipe.widths, recipe.reaches)
-    if isinstance(recipe, UCNetRecipe):
-        return UCNet(recipe.plan, recipe.widths)
+def build_gland_network(recipe: GlandRecipe) -> ResidualUNet:
+    """Its outputs are the logits of gland, and of peripheral zone given gland."""
+    return ResidualUNet(1, 2, recipe.widths, recipe.reaches)
+
+
+def build_ucnet(recipe: UCNetRecipe) -> UCNet:
+    return UCNet(recipe.plan, recipe.widths, recipe.scales_mm)
+
+
+def build_epenet(recipe: EPENetRecipe) -> CorrSigNIA | UNetEPE:
     if recipe.architecture == "unet":
         return UNetEPE(recipe.widths)
-    return CorrSigNIA(recipe.widths, CorrNet(_CORRNET_DIMENSIONS) if recipe.architecture == "three-branch" else None)
+    corrnet = CorrNet(_CORRNET_DIMENSIONS) if recipe.architecture == "three-branch" else None
+    return CorrSigNIA(recipe.widths, corrnet)
+
+
+def build_network(recipe: AnyRecipe) -> nn.Module:
+    """The network of any recipe, with fresh weights."""
+    if isinstance(recipe, GlandRecipe):
+        return build_gland_network(recipe)
+    if isinstance(recipe, UCNetRecipe):
+        return build_ucnet(recipe)
+    return build_epenet(recipe)

@@ -14,6 +14,8 @@ from dicomnode_models.networks.unet import ResidualUNet
 
 _PREFIX = "network."
 _OPSET = 18
+# Serving needs neither batch counts nor the parts of CorrNet that read histology.
+_NOT_SERVED = ("num_batches_tracked", "corrnet.from_histology.", "corrnet.decoder.")
 
 
 class Served(nn.Module):
@@ -45,12 +47,14 @@ class Served(nn.Module):
 
 
 def to_onnx(network: nn.Module, channels: int) -> bytes:
+    """The network as the node calls it, with its slices, rows and columns free."""
     served = Served(network).eval()
     free = torch.export.Dim.AUTO
     inputs: dict[str, Tensor] = {"images": torch.zeros(5, channels, 32, 48)}
     shapes: dict[str, Any] = {"images": {0: free, 2: free, 3: free}}
     if isinstance(network, UCNet):
-        inputs["regions"], shapes["regions"] = torch.ones(3, 5, 32, 48), dict.fromkeys(range(4), free)
+        inputs["regions"] = torch.ones(3, 5, 32, 48)
+        shapes["regions"] = dict.fromkeys(range(4), free)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
@@ -90,11 +94,11 @@ def _strip(model: onnx.ModelProto) -> None:
 def drop_zero_biases(model: onnx.ModelProto) -> None:
     """The exporter computes a bias of zeros for a convolution that has none, which keeps batch norms from folding."""
     graph = model.graph
-    stored = {one.name for one in graph.initializer}
+    stored = {tensor.name for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Conv" and len(node.input) == 3 and node.input[2] not in stored:
             del node.input[2]
-    needed = {one.name for one in graph.output}
+    needed = {output.name for output in graph.output}
     for node in list(reversed(graph.node)):
         if needed.isdisjoint(node.output):
             graph.node.remove(node)
@@ -104,20 +108,27 @@ def drop_zero_biases(model: onnx.ModelProto) -> None:
 
 def with_weights(model_bytes: bytes, network: nn.Module) -> bytes:
     """The same graph with another member's weights, which is far quicker than exporting again."""
-    model, state = onnx.load_from_string(model_bytes), network.state_dict()
+    model = onnx.load_from_string(model_bytes)
+    state = network.state_dict()
     for stored in model.graph.initializer:
-        if (name := stored.name.removeprefix(_PREFIX)) in state:
+        name = stored.name.removeprefix(_PREFIX)
+        if name in state:
             stored.CopyFrom(onnx.numpy_helper.from_array(state[name].contiguous().numpy(), stored.name))
     return bytes(model.SerializeToString())
 
 
-def load_weights(network: nn.Module, path: Path) -> None:
-    """Raises RuntimeError where the file holds a network of another shape."""
-    stored = {one.name.removeprefix(_PREFIX): one for one in onnx.load(path).graph.initializer}
+class WeightsMisfitError(Exception):
+    """An ONNX file holds a network of another shape."""
+
+
+def load_weights(network: nn.Module, path: Path, prefix: str = "") -> None:
+    """Loads the weights whose names begin with the prefix: all of them, or none."""
+    stored = {tensor.name.removeprefix(_PREFIX): tensor for tensor in onnx.load(path).graph.initializer}
     state = network.state_dict()
-    # Serving needs neither batch counts nor the parts of CorrNet that read histology.
-    unused = ("num_batches_tracked", "corrnet.from_histology.", "corrnet.decoder.")
-    if missing := [name for name in state if name not in stored and not any(part in name for part in unused)]:
-        raise RuntimeError(f"{path} has no weight {missing[0]}")
-    arrays = {name: torch.tensor(onnx.numpy_helper.to_array(stored[name])) for name in state if name in stored}
-    network.load_state_dict(state | arrays)
+    loaded = {}
+    for name in (name for name in state if name.startswith(prefix)):
+        if name in stored and tuple(stored[name].dims) == state[name].shape:
+            loaded[name] = torch.tensor(onnx.numpy_helper.to_array(stored[name]))
+        elif name in stored or not any(part in name for part in _NOT_SERVED):
+            raise WeightsMisfitError(f"{path} has no weight {name} of shape {tuple(state[name].shape)}")
+    network.load_state_dict(state | loaded)

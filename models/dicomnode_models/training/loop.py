@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
@@ -105,11 +105,21 @@ def kept_weights(checkpoint: Checkpoint) -> Weights:
     return (checkpoint["best"] or checkpoint)["network"]
 
 
-def fit(network: nn.Module, task: Task, run: Run, learning_rate: float, weight_decay: float = 0.05) -> None:
-    """Each step's randomness comes from the seed and the step's number, so a resumed run ends like an unbroken one."""
+def fit(
+    network: nn.Module,
+    task: Task,
+    run: Run,
+    learning_rate: float,
+    weight_decay: float = 0.05,
+    part_rates: Mapping[nn.Module, float] | None = None,
+) -> None:
+    """Each step's randomness comes from the seed and the step's number, so a resumed run ends like an unbroken one.
+
+    `part_rates` gives some parts of the network a learning rate of their own.
+    """
     device = training_device()
     network.to(device).train()
-    optimiser = _optimiser(network, weight_decay)
+    optimiser = _optimiser(network, learning_rate, weight_decay, part_rates or {})
     state = _resume(network, optimiser, run)
     saved_at = time.monotonic()
     losses = []
@@ -117,7 +127,7 @@ def fit(network: nn.Module, task: Task, run: Run, learning_rate: float, weight_d
         bar = progress.add_task(run.checkpoint.stem, total=run.steps, completed=state["done"])
         for batch in _batches(task.make_batch, run, state["done"], device):
             for group in optimiser.param_groups:
-                group["lr"] = learning_rate * _rate_factor(state["done"], run.steps)
+                group["lr"] = group["peak_rate"] * _rate_factor(state["done"], run.steps)
             loss = _loss_on(device, task, batch)
             optimiser.zero_grad()
             loss.backward()
@@ -142,10 +152,19 @@ def fit(network: nn.Module, task: Task, run: Run, learning_rate: float, weight_d
     network.cpu().eval()
 
 
-def _optimiser(network: nn.Module, weight_decay: float) -> torch.optim.Optimizer:
-    kernels = [parameter for parameter in network.parameters() if parameter.ndim > 1]
-    biases = [parameter for parameter in network.parameters() if parameter.ndim <= 1]
-    groups = [{"params": kernels, "weight_decay": weight_decay}, {"params": biases, "weight_decay": 0.0}]
+def _optimiser(
+    network: nn.Module, learning_rate: float, weight_decay: float, part_rates: Mapping[nn.Module, float]
+) -> torch.optim.Optimizer:
+    in_parts = {parameter for part in part_rates for parameter in part.parameters()}
+    others = [parameter for parameter in network.parameters() if parameter not in in_parts]
+    kernels = [parameter for parameter in others if parameter.ndim > 1]
+    biases = [parameter for parameter in others if parameter.ndim <= 1]
+    groups = [
+        {"params": kernels, "weight_decay": weight_decay, "peak_rate": learning_rate},
+        {"params": biases, "weight_decay": 0.0, "peak_rate": learning_rate},
+    ]
+    for part, rate in part_rates.items():
+        groups.append({"params": list(part.parameters()), "weight_decay": weight_decay, "peak_rate": rate})
     return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
 
 
@@ -163,7 +182,10 @@ def _resume(network: nn.Module, optimiser: torch.optim.Optimizer, run: Run) -> C
     if state["recipe"] != schedule:
         raise UsageError(f"{run.checkpoint} was started with {state['recipe']}; use those, or another folder")
     network.load_state_dict(state["network"])
+    groups = [dict(group) for group in optimiser.param_groups]
     optimiser.load_state_dict(state["optimiser"])
+    for group, fresh in zip(optimiser.param_groups, groups, strict=True):
+        group["peak_rate"] = fresh["peak_rate"]
     return state
 
 

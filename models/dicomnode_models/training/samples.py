@@ -17,47 +17,51 @@ _MIN_GROUP = 5
 
 @dataclass(frozen=True)
 class SampleSource:
-    """Draws hosts in turn from each kind, and from each highest grade within the real ones (round robin)."""
+    """Draws exams in turn from each kind, and from each highest grade within the real ones (round robin)."""
 
     groups: Sequence[Sequence[TrainingExam]]
     simulator: Simulator | None
 
     @classmethod
-    def of(cls, hosts: Sequence[TrainingExam], simulator: Simulator, simulation: str) -> "SampleSource":
-        real = [host for host in hosts if host.has_diffusion]
-        groups = [[host for host in real if min(host.grade or 0, 3) == grade] for grade in range(4)]
+    def of(cls, exams: Sequence[TrainingExam], simulator: Simulator | None, simulation: str) -> "SampleSource":
+        """`simulation` is the recipe's."""
+        real = [exam for exam in exams if exam.has_diffusion]
+        groups = [[exam for exam in real if min(exam.grade or 0, 3) == grade] for grade in range(4)]
         if any(0 < len(group) < _MIN_GROUP for group in groups):
             groups = [real] * 3
         if simulation == "full":
             # Simulated diffusion would contradict a cancer that is there but not outlined.
-            partial = [host for host in hosts if not host.has_diffusion and host.targets_complete]
-            groups += [[host for host in partial if host.has_t2]] * 2 + [[host for host in partial if not host.has_t2]]
+            partial = [exam for exam in exams if not exam.has_diffusion and exam.targets_complete]
+            groups += [[exam for exam in partial if exam.has_t2]] * 2 + [[exam for exam in partial if not exam.has_t2]]
         return cls([group for group in groups if group], None if simulation == "none" else simulator)
 
     def draw(
         self, rng: Generator, count: int, shape: Shape, pixel_mm: float, strength: float, whole_gland: bool = True
     ) -> Iterator[Sample]:
+        """`strength` scales the warps. At 0, the intensities stay as they are too."""
         first = int(rng.integers(len(self.groups)))
         for turn in range(first, first + count):
             group = self.groups[turn % len(self.groups)]
-            scene = warp(rng, group[int(rng.integers(len(group)))], shape, pixel_mm, strength, whole_gland)
+            sample = warp(rng, group[int(rng.integers(len(group)))], shape, pixel_mm, strength, whole_gland)
             if self.simulator:
-                self.simulator.complete(rng, scene, added_lesions=int(rng.choice([0, 1, 1, 2, 2, 3])))
+                self.simulator.complete(rng, sample, added_lesions=int(rng.choice([0, 1, 1, 2, 2, 3])))
             if strength:
-                scene.t2 = augment.vary_t2(rng, scene.t2)
-                scene.adc, scene.high_b = vary_diffusion(rng, scene.adc, scene.high_b, pixel_mm)
-            yield scene
+                sample.t2 = augment.vary_t2(rng, sample.t2)
+                sample.adc, sample.high_b = vary_diffusion(rng, sample.adc, sample.high_b, pixel_mm)
+            yield sample
 
 
-def outline_known(scene: Sample, reach_mm: float) -> Tensor:
+def outline_known(sample: Sample, reach_mm: float) -> Tensor:
     """Where the outlines can be trusted: near the gland, and away from lesions that were only pointed at."""
 
     def grown(mask: Tensor, by_mm: float) -> Tensor:
-        return (augment.blurred(mask, by_mm / 2 / scene.pixel_mm) > 0.03).float()
+        return (augment.blurred(mask, by_mm / 2 / sample.pixel_mm) > 0.03).float()
 
-    host = scene.host
-    known = grown(scene.gland, reach_mm) * float(host.targets_complete or any(drawn for _, drawn in host.targets))
-    for lesion in scene.lesions:
+    exam = sample.exam
+    known = grown(sample.gland, reach_mm) * float(
+        exam.targets_complete or any(target.outlined for target in exam.targets)
+    )
+    for lesion in sample.lesions:
         if not lesion.outlined:
             known = known * (1 - grown(lesion.mask, 4.5))
     return known

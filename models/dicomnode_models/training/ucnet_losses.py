@@ -13,6 +13,8 @@ _GUARD = 1e-6
 
 
 class Supervision(NamedTuple):
+    """The labels of a batch of exams."""
+
     lesion: Tensor
     """(exams, slices, rows, columns)."""
     lesion_known: Tensor
@@ -25,9 +27,6 @@ class Supervision(NamedTuple):
     """(exams, R). A targeted biopsy stands for all its region; a sextant's gives only the highest grade."""
     is_outlined: Tensor
     """(exams, R). A target with a real outline, not just a point."""
-
-    def to(self, device: torch.device) -> "Supervision":
-        return Supervision(*(tensor.to(device) for tensor in self))
 
 
 class Weights(NamedTuple):
@@ -57,8 +56,12 @@ def _above_class(classes: Tensor, count: int) -> Tensor:
 
 def segmentation_loss(logit: Tensor, target: Tensor, known: Tensor) -> Tensor:
     """Equations 2-4: Dice plus a cross-entropy in which lesion and background weigh the same."""
-    logit, target, known = logit.flatten(1), target.flatten(1), known.flatten(1)
-    predicted, lesion, background = logit.sigmoid() * known, target * known, (1 - target) * known
+    logit = logit.flatten(1)
+    target = target.flatten(1)
+    known = known.flatten(1)
+    predicted = logit.sigmoid() * known
+    lesion = target * known
+    background = (1 - target) * known
     dice = 1 - 2 * (predicted * target).sum(1) / (predicted.sum(1) + lesion.sum(1) + _GUARD)
     entropy = (functional.softplus(-logit) * lesion).sum(1) / lesion.sum(1).clamp(min=1)
     entropy = entropy + (functional.softplus(logit) * background).sum(1) / background.sum(1).clamp(min=1)
