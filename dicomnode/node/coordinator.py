@@ -9,7 +9,7 @@ from dicomnode.errors import INTERNAL_FAULT, where_it_failed
 from dicomnode.node import retention
 from dicomnode.node.context import NodeContext
 from dicomnode.node.progress import Progress
-from dicomnode.node.receiving.arrivals import Arrival, Event, ObjectKind, Unread
+from dicomnode.node.receiving.arrivals import Arrival, AssociationEnded, Event, ObjectKind, Unread
 from dicomnode.node.receiving.assembly import Assembler
 from dicomnode.node.receiving.intake import Intake
 from dicomnode.node.receiving.open_study import OpenStudy
@@ -89,6 +89,9 @@ class Coordinator:
     def _report(self, event: Event | Unread) -> None:
         """Called from any thread."""
         self._events.append(event)
+        # While other senders are streaming, their next pause is soon enough for the end of this one.
+        if isinstance(event, AssociationEnded) and self.intake.open_files():
+            return
         is_plain_arrival = isinstance(event, Arrival) and event.kind is not ObjectKind.REJECTION_NOTE
         if not is_plain_arrival and not isinstance(event, Unread):
             self._is_urgent = True
@@ -96,11 +99,8 @@ class Coordinator:
     def _images_are_streaming(self, now: float) -> bool:
         if self._is_urgent or not self._events:
             return False
-        first = self._events[0]
-        last = self._events[-1]
-        if not isinstance(first, Arrival | Unread) or not isinstance(last, Arrival | Unread):
-            return False
-        return now - last.at < _PAUSE_S and now - first.at < _LONGEST_UNREAD_S
+        times = [event.at for event in self._events.copy() if not isinstance(event, AssociationEnded)]
+        return bool(times) and now - times[-1] < _PAUSE_S and now - times[0] < _LONGEST_UNREAD_S
 
     def _index_arrivals(self) -> None:
         self._is_urgent = False

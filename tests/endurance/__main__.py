@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from dicomnode.system.logs import configure_logging
-from tests.endurance import cohort, faults, kills, load, upgrade
+from tests.endurance import cohort, faults, kills, life, load, upgrade
 
 TRIALS = {
     "kills": partial(kills.trial, kills=100),
@@ -17,6 +17,8 @@ TRIALS = {
     "soak": partial(load.soak, studies=500),
     "index": partial(load.large_index, studies=100_000),
     "upgrade": upgrade.trial,
+    "upgrade-postgresql": partial(upgrade.trial, on_postgresql=True),
+    "life": partial(life.trial, examples=500, steps=60),
     "faults": faults.trial,
     "cohort": partial(cohort.trial, studies=200),
 }

@@ -21,9 +21,11 @@ def _truncated_objects(node, rng):
     (first, second, third), uid = small_study()
     del third.StudyInstanceUID
     with sender.associated(node.address, "SCANNER", _KINDS) as link:
-        answers = [sender.store(link, one).detail for one in (first, *changed([second], PixelData=b"\0\0"), third)]
-    assert answers == ["", "", "it answered with status C000"]
-    assert "damaged or missing pixel data" in node.outcome(uid)["reason"]
+        answers = [sender.store(link, one).status for one in (first, *changed([second], PixelData=b"\0\0"), third)]
+    assert answers == [0, 0, 0xC000]
+    assert node.outcome(uid)["state"] == "incomplete"
+    node.command("retry", uid)
+    assert "damaged" in node.outcome(uid)["reason"]
 
 
 def _aborted_associations(node, rng):
@@ -32,8 +34,8 @@ def _aborted_associations(node, rng):
         assert {sender.store(link, one).outcome for one in datasets} == {"stored"}
         link.abort()
     with sender.associated(node.address, "SCANNER", _KINDS) as link:
-        link.dul.socket.send(b"\x04\0\0\1\0\0" + rng.randbytes(100))  # The start of a PDU, and no more.
-        link.dul.socket.close()
+        link.connection.sendall(b"\x04\0\0\1\0\0" + rng.randbytes(100))  # The start of a PDU, and no more.
+        link.connection.close()
     assert node.outcome(uid)["state"] == "analysed"
 
 
@@ -42,8 +44,8 @@ def _idle_connections(node, rng):
         socket.create_connection(("127.0.0.1", node.port), 30) as silent,
         sender.associated(node.address, "SCANNER", _KINDS) as link,
     ):
-        link.dul.socket.send(b"\x04\0\0\1")
-        until(lambda: not link.is_established)
+        link.connection.sendall(b"\x04\0\0\1")
+        assert link.connection.recv(100)[:1] in (b"", b"\x07")
         assert silent.recv(100)[:1] in (b"", b"\x07")
 
 
@@ -59,11 +61,11 @@ def _full_disk(node, rng):
     time.sleep(rng.uniform(0, 0.5))
     limit(1000)
     with sender.associated(node.address, "SCANNER", _KINDS) as link:
-        assert {sender.store(link, one).detail for one in datasets} == {"it answered with status A700"}
+        assert {sender.store(link, one).status for one in datasets} == {0xA700}
     time.sleep(2)
     limit(resource.RLIM_INFINITY)
     node.send(datasets)
-    assert [node.outcome(one)["state"] for one in (earlier_uid, uid)] == ["analysed"] * 2
+    until(lambda: [node.outcome(study)["state"] for study in (earlier_uid, uid)] == ["analysed"] * 2)
     assert (
         spooled_pixels(node).items() >= {one.SOPInstanceUID: hash(one.PixelData) for one in earlier + datasets}.items()
     )

@@ -14,9 +14,11 @@ from dicomnode.network.round_trip import Inbox
 from dicomnode.node.storage import database, queries
 from dicomnode.node.storage import tables as index
 from dicomnode.settings.model import load_settings
+from dicomnode.web.secret import make_link
 from tests.endurance.checks import assert_one_result_set, is_idle
 from tests.support import needs
-from tests.support.processes import Node, free_port, until
+from tests.support.ports import free_port
+from tests.support.processes import Node, until
 from tests.support.servers import NO_DELAY, storescu
 from tests.support.studies import as_new_study, phantom, write_study
 
@@ -120,8 +122,9 @@ def large_index(folder, seed, studies):
             f"/accession/A{some}",
             "/metrics",
         ]
-        paths += ["/studies/1", "/results/1/summary.png", "/results/1/slices/8.png"]
+        paths += ["/studies/1", "/decisions.csv"]
         with httpx.Client(base_url=node.url, trust_env=False, follow_redirects=True) as client:
+            client.get(make_link(node.data_dir))
             assert f"Name{some}, Test" in client.get("/", params={"q": f"name{some} p{some}"}).text
             actions = {path: lambda path=path: client.get(path).raise_for_status() for path in paths}
             actions["status"] = lambda: node.command("status")

@@ -4,12 +4,15 @@ import os
 import signal
 
 import httpx
+import pytest
 
 from dicomnode.network.round_trip import Inbox
 from tests.endurance import cohort, faults, kills, load, upgrade
-from tests.support.processes import reports, toy_node, until
+from tests.support.processes import dicomnode, reports, toy_node, until
 from tests.support.servers import postgresql
 from tests.support.studies import small_study
+
+pytestmark = pytest.mark.slow
 
 
 def test_kills_lose_nothing_and_double_nothing(tmp_path):
@@ -24,8 +27,9 @@ def test_every_page_works_on_a_large_index(tmp_path):
     assert "status" in load.large_index(tmp_path, 0, studies=2000)
 
 
-def test_an_upgrade_finishes_work_at_every_stage(tmp_path):
-    assert upgrade.trial(tmp_path, 0)["objects"] == 75
+@pytest.mark.parametrize("on_postgresql", [False, True], ids=["SQLite", "PostgreSQL"])
+def test_a_data_folder_of_the_first_release_is_finished_and_a_resend_makes_nothing_new(tmp_path, on_postgresql):
+    assert upgrade.trial(tmp_path, 0, on_postgresql)["studies"] == 6
 
 
 def test_faults_leave_the_node_serving(tmp_path):
@@ -64,6 +68,8 @@ def test_a_dead_workers_study_goes_to_another_on_postgresql(tmp_path):
             node.outcome(second_uid, revision=2)
             assert "Remove these" in node.command("withdraw", "A2").stdout
             assert ",withdrawn," in node.command("audit").stdout
+            second = ("serve", "--config", node.config, "--port", 0, "--web-port", 0, "--data-dir", tmp_path / "other")
+            assert "another node is running on this database" in dicomnode(*second, expect=1).stderr
             assert httpx.get(f"{node.url}/metrics", trust_env=False).status_code == 200
             heir.process.terminate()
             assert (heir.process.wait(15), node.status()["workers"]) == (0, [])

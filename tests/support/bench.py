@@ -1,6 +1,7 @@
 """The node's own intake, assembly, analysis and release, on a fake clock and without a listening socket."""
 
 import json
+import time
 
 from pydicom import dcmread
 
@@ -26,14 +27,14 @@ from tests.support.studies import encoded
 PACS = f"PACS@127.0.0.1:{free_port()}"
 REPLAY = f"REPLAY@127.0.0.1:{free_port()}"
 DAY_S = 86400
-HELD = {"send_to": [], "destinations": [{"name": "chart", "address": PACS, "release": "held"}]}
 
 
 class Bench:
     """It is the node's queue and model process too, so jobs run only when a test lets them."""
 
     def __init__(self, root, processor, **settings):
-        self.now = 1.8e9
+        # Files are dated by the real clock, and retention compares the two.
+        self.now = float(int(time.time()))
         self.folder = DataFolder(root)
         self.processor = processor
         self._settings = {"data_dir": root, "send_to": [PACS], "replay_to": REPLAY, "min_free_mb": 0}
@@ -126,6 +127,16 @@ class Bench:
             deliver(self.node, *attempt)
         return self
 
+    def settle(self, *datasets, **options):
+        """Sends each list of data sets, waits out the longest wait, and makes the attempts that are then due."""
+        for association in datasets:
+            self.send(association, **options)
+        for seconds in (0, 0.3, 1000, 0.3):
+            self.now += seconds
+            self.tick()
+            self.run_analyses()
+        return self.deliver()
+
     def releases_after(self, seconds):
         before = len(self.released)
         self.wait(seconds - 0.1)
@@ -179,4 +190,7 @@ class Bench:
 
     @property
     def actions(self):
-        return Actions(self.node, self.study["id"], "tester")
+        return self.actions_on(self.study["id"])
+
+    def actions_on(self, study_id):
+        return Actions(self.node, study_id, "tester")

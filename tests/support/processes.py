@@ -14,6 +14,7 @@ from dicomnode.node.admin.status import read_status
 from dicomnode.node.storage import database
 from dicomnode.settings.model import load_settings
 from dicomnode.settings.peers import Peer
+from tests.support import in_process
 from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[2]
@@ -97,7 +98,7 @@ class Node(Service):
         return Service(["worker", "--config", self.config], self.log.with_name(f"worker-{number}.log"), "Working as")
 
     def command(self, *arguments, expect=0):
-        return dicomnode(*arguments, "--config", self.config, expect=expect)
+        return in_process.dicomnode(*arguments, "--config", self.config, expect=expect)
 
     def send(self, datasets, caller="SCANNER", tls=None):
         send_study(datasets, self.address, caller, tls)

@@ -51,7 +51,7 @@ def _events(engine: sa.Engine) -> Iterator[TableRow]:
 def _standing_decisions(engine: sa.Engine) -> Iterator[TableRow]:
     is_released = sa.and_(results.c.purpose == Purpose.RELEASE, results.c.state == ResultState.PUBLISHED)
     latest = sa.select(sa.func.max(results.c.id)).where(is_released).group_by(results.c.study_id)
-    wanted = ("ready_at", "study_id", "study_uid", "requested_by", "revision", "manifest")
+    wanted = ("ready_at", "study_id", "study_uid", "clinical", "revision", "manifest")
     releases = sa.select(results.c[wanted]).where(results.c.id.in_(latest)).order_by(results.c.id)
     with engine.connect() as connection:
         for result in connection.execution_options(yield_per=100).execute(releases):
@@ -62,7 +62,7 @@ def _standing_decisions(engine: sa.Engine) -> Iterator[TableRow]:
                     "study": result.study_id,
                     "accession_number": result.manifest.accession_number,
                     "study_uid": result.study_uid,
-                    "reviewer": result.requested_by,
+                    "reviewer": result.clinical.review.reviewer,
                     "revision": result.revision,
                     "models": decided.models,
                     "item": decided.item,
@@ -72,6 +72,3 @@ def _standing_decisions(engine: sa.Engine) -> Iterator[TableRow]:
 
 def _time(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
-
-
-write_decisions = None  # Until the page has moved.

@@ -215,5 +215,3 @@ def _problem(study: StudyRecord, own_deliveries: Sequence[DeliveryRecord], faile
     if study.state.needs_attention or study.warns:
         return study.reason or study.state.replace("_", " ")
     return _UNFINISHED_PULL if study.pull in (PullState.RUNNING, PullState.BROKEN_OFF) else None
-
-IS_LISTED = sa.true()  # Until the page has moved.

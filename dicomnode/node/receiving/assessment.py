@@ -83,7 +83,7 @@ def assess(pipeline: Chooser, images: Collection[Image]) -> Assessment:
     chosen = [by_uid[instance.header.sop_instance_uid] for instance in choice.instances]
     # Without chosen images, the identity is all that tells one report from another.
     content = [image.digest for image in chosen] or [*header.patient.key, header.accession_number]
-    shaping = (choice.rating, choice.reason, choice.notes, content)
+    shaping = (choice.rating, choice.reason, choice.notes, choice.warnings, content)
     return Assessment(
         rating=choice.rating,
         cause=choice.cause,

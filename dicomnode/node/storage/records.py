@@ -186,10 +186,3 @@ class AuditRecord(Record):
     event: str
     actor: str
     facts: Mapping[str, JsonValue]
-
-
-def __getattr__(name: str) -> Any:
-    """Until the page and pull have moved."""
-    if name not in ("AuditEvent", "record"):
-        raise AttributeError(name)
-    return getattr(__import__("importlib").import_module("dicomnode.node.storage.audit_log"), name)

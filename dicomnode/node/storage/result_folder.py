@@ -131,6 +131,3 @@ def write_whole(folder: Path, manifest: Manifest, contents: Mapping[str, bytes])
         shutil.rmtree(unfinished, ignore_errors=True)
     sync_folder(folder.parent)
     return manifest
-
-
-read_analysis = None  # Until the page has moved.

@@ -174,12 +174,9 @@ drafts = sa.Table(
     metadata,
     _study_id(primary_key=True),
     _text("analysis_key"),
-    _count("version"),
     sa.Column("content", sa.JSON, nullable=False),
     _text("saved_by"),
     sa.Column("saved_at", sa.Double, nullable=False),
-    _text("origin"),
-    _text("imported"),
 )
 audit = sa.Table(
     "audit",
@@ -196,6 +193,3 @@ audit = sa.Table(
 workers = sa.Table("workers", metadata, sa.Column("id", sa.Text, primary_key=True), _count("beat"))
 # Single values about the index as a whole, by the names in `index_facts`.
 index_facts = sa.Table("index_facts", metadata, sa.Column("name", sa.Text, primary_key=True), _text("value"))
-
-# Until the page has moved.
-Row = sa.Row[*tuple[Any, ...]]

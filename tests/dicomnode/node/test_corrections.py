@@ -1,233 +1,225 @@
-"""Corrected identities, withdrawal, routing, review and retention, on a fake clock."""
-
-import io
-import tarfile
+"""Corrected identities and text, misfiled series, rejection notes and withdrawals."""
 
 import pytest
 
-from dicomnode.clinical import Clinical
 from dicomnode.errors import NodeError
-from dicomnode.network.acceptor import Sender
-from dicomnode.network.round_trip import Inbox
-from dicomnode.network.statuses import OUT_OF_RESOURCES
-from dicomnode.node.admin.audit import audit_table
-from dicomnode.review import Review
-from dicomnode.system.tables import TableWriter
-from tests.support.bench import DAY_S, HELD, PACS, Bench
+from dicomnode.node.admin.actions import Actions, find_study
+from dicomnode.processing.model_process import AnalysisLostError
+from tests.support.bench import DAY_S
+from tests.support.node_toy import localizer, stray, toy_series
 from tests.support.ports import free_port
-from tests.support.studies import (
-    T2,
-    as_new_study,
-    changed,
-    encoded,
-    phantom,
-    rejection_note,
-    repeated,
-    series,
-    with_pixels,
-)
+from tests.support.studies import rejection_note
+
+SAME_AND_NEW_UIDS = pytest.mark.parametrize("copy", [0, 1], ids=["same UIDs", "new UIDs"])
+TREATED = {"AdditionalPatientHistory": "organ removed"}
 
 
-@pytest.fixture
-def bench(tmp_path, processor):
-    return Bench(tmp_path, processor)
+@SAME_AND_NEW_UIDS
+def test_a_complete_resend_with_a_corrected_name_supersedes_the_old_images(bench, pacs, copy):
+    bench.settle(toy_series()).settle(toy_series(copy=copy, PatientName="Corrected^Name"))
+    assert pacs.column("name") == ["Family1^Given", "Corrected^Name"]
+    assert (bench.study["state"], bench.study["images"]) == ("analysed", 3)
+    assert len({dataset.SOPInstanceUID for dataset in pacs.received}) == 8
 
 
-@pytest.fixture
-def pacs():
-    with Inbox("PACS", ("127.0.0.1", int(PACS.rpartition(":")[2]))) as inbox:
-        yield inbox
+def test_other_pixels_under_another_name_are_no_correction(bench, pacs):
+    bench.send(toy_series())
+    bench.wait(3).settle(toy_series(copy=1, signal=500, PatientName="Other^Name"))
+    assert (bench.study["state"], bench.deliveries) == ("mixed_patients", {(pacs.address, "cancelled")})
+    assert (bench.study["impression"], pacs.received) == (None, [])
 
 
-def analysed(bench, datasets=None, **options):
-    bench.send(datasets or phantom(), **options)
-    bench.wait(3)
-    return bench
-
-
-def with_new_uids(datasets, **attributes):
-    return [one for number in (1, 2, 3) for one in repeated(series(datasets, number), number, **attributes)]
-
-
-@pytest.mark.parametrize("resend", [changed, with_new_uids])
-def test_a_complete_resend_with_a_corrected_name_supersedes_the_old_images(bench, resend):
-    analysed(analysed(bench), resend(phantom(), PatientName="Corrected^Name"))
-    first, second = bench.report(0), bench.report(1)
-    assert (second.PatientName, bench.study["state"], bench.study["images"]) == ("Corrected^Name", "analysed", 66)
-    assert second.SOPInstanceUID != first.SOPInstanceUID
-
-
-def test_other_pixels_under_another_name_are_no_correction(bench):
-    other = with_new_uids(with_pixels(phantom(), lambda pixels: pixels + 1), PatientName="Other^Name")
-    analysed(analysed(bench), other)
-    assert (bench.study["state"], bench.deliveries) == ("mixed_patients", {(PACS, "cancelled")})
-
-
-@pytest.mark.parametrize("resend", [changed, with_new_uids])
-def test_a_changed_patient_id_is_held_until_it_is_confirmed_and_inherits_no_psa(bench, pacs, resend):
-    analysed(bench).save(psa_ng_ml=9)
-    analysed(bench, resend(phantom(), PatientID="NEW"))
+@SAME_AND_NEW_UIDS
+def test_a_changed_patient_id_is_held_until_it_is_confirmed_and_inherits_no_value(bench, pacs, copy):
+    bench.send(toy_series())
+    bench.wait(3).save(weight_kg=90)
+    bench.settle(toy_series(copy=copy, PatientID="NEW"))
     bench.restart()
-    bench.wait(100 * DAY_S)
-    bench.deliver()
-    assert (bench.study["state"], bench.findings["psa_ng_ml"], pacs.received) == ("patient_changed", None, [])
-    with pytest.raises(NodeError, match="Patient ID changed"):
-        bench.actions.resend()
+    bench.wait(100 * DAY_S).deliver()
+    assert (bench.study["state"], bench.findings["weight_kg"], pacs.received) == ("patient_changed", None, [])
+    for action in (bench.actions.resend, bench.actions.retry, bench.release):
+        with pytest.raises(NodeError, match="Patient ID changed"):
+            action()
+    bench.actions.confirm()
+    assert (bench.deliver().study["state"], pacs.column("id")) == ("analysed", ["NEW"])
+
+
+def test_what_went_out_under_a_wrong_identity_stays_on_record_under_it(bench, pacs):
+    bench.settle(toy_series()).settle(toy_series(PatientID="NEW", PatientName="New^Man", AccessionNumber="NEW7"))
     bench.actions.confirm()
     bench.deliver()
-    assert ({one.PatientID for one in pacs.received}, bench.study["state"]) == ({"NEW"}, "analysed")
+    listed = [(row["accession_number"], row["event"]) for row in bench.events("received", "delivered")]
+    assert listed == [
+        (number, event) for number in ("ACC1", "NEW7") for event in ("received", "delivered", "delivered")
+    ]
+    assert [len(bench.studies(search=words)) for words in ("id-1", "family1", "acc1", "new7", "acc2")] == [
+        1,
+        1,
+        1,
+        1,
+        0,
+    ]
+    with bench.engine.connect() as connection:
+        assert find_study(connection, "ACC1") == find_study(connection, "NEW7") == 1
+    sent = {(series.revision, series.patient_id, series.accession_number) for series in bench.actions.withdraw()}
+    assert sent == {(1, "ID-1", "ACC1"), (2, "NEW", "NEW7")}
 
 
-def test_withdrawal_lists_what_was_sent_and_stands_until_a_retry(tmp_path, processor, pacs):
-    bench = analysed(
-        Bench(tmp_path, processor, destinations=[{"name": "down", "address": f"A@127.0.0.1:{free_port()}"}])
-    )
-    bench.attempts = [one for one in bench.attempts if one[1] == PACS]
-    bench.deliver()
-    sent = bench.actions.withdraw()
-    assert {(one.destination, one.series_uid) for one in sent} == {
-        (PACS, one.SeriesInstanceUID) for one in pacs.received
-    }
-    assert bench.deliveries == {(PACS, "delivered"), ("down", "cancelled")}
-    analysed(bench, repeated(series(phantom(), T2), 9))
-    assert (bench.study["state"], bench.analyses) == ("withdrawn", 1)
-    bench.actions.retry()
-    bench.wait(1)
-    assert (bench.study["state"], bench.study["revision"]) == ("analysed", 2)
+def test_a_resend_that_corrects_only_text_changes_the_result_both_ways(bench, pacs):
+    bench.settle(toy_series()).settle(toy_series(**TREATED)).settle(toy_series())
+    assert pacs.column("status") == ["analysed", "not_analysed", "analysed"]
 
 
-def test_withdrawal_during_the_quiet_wait_sends_nothing(bench):
-    bench.send(phantom())
-    bench.wait(1)
-    assert bench.actions.withdraw() == []
-    bench.wait(100)
-    assert (bench.study["state"], bench.released) == ("withdrawn", [])
+def test_corrected_text_that_changes_no_finding_makes_no_revision_and_keeps_the_review(held, pacs):
+    held.settle(toy_series()).release()
+    held.settle(toy_series(StudyComments="Reported by phone"))
+    assert (pacs.column("reviewer"), held.deliveries) == (["reader"], {("chart", "delivered")})
+    held.save(weight_kg=70)
+    assert held.findings["reviewer"] == "reader"
+
+
+def test_a_correction_to_other_anatomy_stops_the_result_and_says_where_it_went(bench, pacs):
+    bench.settle(toy_series()).settle(toy_series(BodyPartExamined="KNEE"))
+    assert (bench.study["state"], bench.study["impression"]) == ("ignored", None)
+    assert bench.problems == [f"it is a knee; an earlier result was already sent to {pacs.address}"]
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_rejection_note_withdraws_and_its_images_are_never_used_again(bench, restart):
-    later = repeated(series(phantom(), T2), 9)
-    analysed(bench, phantom() + later).send([rejection_note(later, "113001")])
+@pytest.mark.parametrize("wrong", [stray(), toy_series(PatientID="OTHER")[:1]], ids=["stray series", "same UID"])
+def test_a_study_that_passed_through_mixed_patients_is_delivered_once_it_is_sent_right(bench, pacs, wrong, restart):
+    bench.send(toy_series())
+    bench.wait(3).settle(wrong)
+    assert (bench.study["state"], bench.deliveries) == ("mixed_patients", {(pacs.address, "cancelled")})
+    bench.send(toy_series())
     if restart:
         bench.restart()
-    bench.wait(1)
-    assert (bench.study["state"], bench.deliveries) == ("withdrawn", {(PACS, "cancelled")})
-    assert analysed(bench, later).study["state"] == "withdrawn"
-    analysed(bench, repeated(series(phantom(), T2), 10, EchoTime=5))
-    assert (bench.study["state"], bench.findings["series"]["t2"]) == ("analysed", phantom()[0].SeriesInstanceUID)
+    assert (bench.settle().study["state"], pacs.column("id"), bench.analyses) == ("analysed", ["ID-1"], 1)
+    assert bench.problems == []
 
 
-def test_a_note_of_key_images_withdraws_nothing(bench):
-    analysed(analysed(bench), [rejection_note(phantom()[:2], "113000")])
-    assert (bench.study["state"], bench.deliveries) == ("analysed", {(PACS, "pending")})
+def test_a_held_study_that_passed_through_mixed_patients_is_held_again(held, pacs):
+    held.settle(toy_series()).settle(stray()).settle(toy_series())
+    assert (held.deliveries, pacs.received) == ({("chart", "held")}, [])
 
 
-def test_results_that_come_back_under_rewritten_uids_are_dropped(bench, pacs):
-    analysed(bench).deliver()
-    analysed(bench, as_new_study(pacs.received))
-    assert (bench.study["id"], bench.analyses, len(list(bench.folder.spool.iterdir()))) == (1, 1, 1)
+def test_a_stray_that_came_first_does_not_become_the_studys_patient(bench, pacs):
+    assert bench.settle(stray() + toy_series()).study["state"] == "mixed_patients"
+    assert (bench.settle(toy_series()).study["state"], pacs.column("id")) == ("analysed", ["ID-1"])
 
 
 @pytest.mark.parametrize(
-    ("caller", "date", "state"),
-    [("PACS", "20000101", "ignored"), ("PACS", "", "analysed"), ("MR", "20000101", "analysed")],
+    "resent",
+    [stray(), stray() + toy_series(), toy_series() + stray(), toy_series()[:2]],
+    ids=["the stray", "all, stray first", "all, stray last", "a part"],
 )
-def test_a_callers_old_studies_are_left_alone(tmp_path, processor, caller, date, state):
-    bench = Bench(tmp_path, processor, callers=[{"ae_title": "PACS", "max_study_age_days": 30}])
-    assert analysed(bench, changed(phantom(), StudyDate=date), caller=caller).study["state"] == state
-    assert bench.analyses == (state == "analysed")
+def test_no_other_resend_clears_mixed_patients(bench, pacs, resent):
+    bench.settle(toy_series() + stray()).settle(resent)
+    assert (bench.study["state"], pacs.received) == ("mixed_patients", [])
 
 
-def test_each_destination_gets_its_own_outputs_for_its_own_callers_and_fusion_is_held(tmp_path, processor):
-    destinations = [
-        {"name": "pictures", "address": PACS, "outputs": ["summary", "PDF"]},
-        {"name": "fusion", "address": PACS, "outputs": ["source_t2", "rtstruct"]},
-        {"name": "other site", "address": PACS, "callers": "OTHER"},
-        {"name": "off", "address": PACS, "release": "off"},
+def test_a_rejection_note_for_the_misfiled_series_clears_mixed_patients(bench, pacs):
+    bench.settle(toy_series(number=8) + stray()).settle([rejection_note(stray())])
+    assert (bench.study["state"], pacs.column("mean")) == ("analysed", [108])
+
+
+def test_withdrawal_lists_what_was_sent_and_stands_until_a_retry(bench, pacs):
+    bench.restart(destinations=[{"name": "down", "address": f"A@127.0.0.1:{free_port()}"}])
+    sent = bench.settle(toy_series(number=2)).actions.withdraw()
+    assert {(series.destination, series.series_uid) for series in sent} == {
+        (pacs.address, dataset.SeriesInstanceUID) for dataset in pacs.received
+    }
+    assert bench.deliveries == {(pacs.address, "delivered"), ("down", "cancelled")}
+    bench.settle(toy_series(number=1), toy_series(number=2))
+    assert (bench.study["state"], bench.analyses) == ("withdrawn", 1)
+    bench.actions.retry()
+    assert (bench.settle().study["state"], bench.study["revision"], pacs.column("mean")) == ("analysed", 2, [102, 101])
+
+
+def test_withdrawal_during_the_quiet_wait_sends_nothing(bench):
+    bench.send(toy_series())
+    assert bench.wait(1).actions.withdraw() == []
+    assert (bench.settle().study["state"], bench.released) == ("withdrawn", [])
+
+
+def test_a_rerun_never_lifts_a_withdrawal_and_a_retry_says_whose_it_lifts(bench):
+    Actions(bench.settle(toy_series()).node, 1, "colleague").withdraw()
+    with pytest.raises(NodeError, match="colleague has withdrawn it"):
+        bench.actions.rerun()
+    assert bench.settle().study["state"] == "withdrawn"
+    assert "withdrawal by colleague is lifted" in bench.actions.retry()
+    assert [(row["actor"], row["details"]) for row in bench.events("reinstated")] == [
+        ("tester", {"withdrawn_by": "colleague"})
     ]
-    bench = analysed(Bench(tmp_path, processor, send_to=[], destinations=destinations))
-    assert [tuple(one.values())[:3] for one in bench.study["deliveries"]] == [
-        ("pictures", "summary", "pending"),
-        ("pictures", "pdf", "pending"),
-        ("fusion", "source_t2", "held"),
-        ("fusion", "rtstruct", "held"),
-    ]
 
 
-def test_a_held_study_survives_restarts_and_retention_and_only_a_review_releases_it(
-    tmp_path, processor, pacs, monkeypatch
-):
-    bench = analysed(Bench(tmp_path, processor, **HELD))
-    monkeypatch.setattr(processor.analyser, "analyse", None)  # What follows must run no model.
-    bench.restart()
-    bench.wait(100 * DAY_S)
-    bench.actions.resend()
-    first = bench.current.key
-    bench.save(psa_ng_ml=5)
+@pytest.mark.parametrize(
+    ("correction", "state"),
+    [
+        ({"PatientID": "NEW"}, "patient_changed"),
+        ({"AccessionNumber": "NEW"}, "corrected"),
+        ({"PatientName": "New^Man", "copy": 1}, "corrected"),
+        (TREATED, "corrected"),
+    ],
+)
+def test_a_withdrawn_studys_correction_is_analysed_and_waits_for_a_person(bench, pacs, correction, state):
+    bench.settle(toy_series()).actions.withdraw()
+    bench.settle(toy_series(**correction))
+    assert (bench.study["state"], len(bench.problems), len(pacs.reports)) == (state, 1, 1)
+    bench.actions.confirm()
     bench.deliver()
-    assert (bench.deliveries, bench.study["revision"], pacs.received) == ({("chart", "held")}, 1, [])
-    released = Clinical(values={"psa_ng_ml": 5}, review=Review(reviewer="reader"))
-    with pytest.raises(NodeError, match="newer result"):
-        bench.actions.release(first, released)
-    bench.release(psa_ng_ml=5)
-    bench.deliver()
-    assert bench.deliveries == {("chart", "delivered")}
-    assert [one.SeriesDescription for one in pacs.received if " rev " in one.SeriesDescription] == []
-    assert "PredecessorDocumentsSequence" not in bench.report(-1)
+    assert pacs.reports[-1]["description"].endswith("rev 2")
 
 
-def test_a_later_series_keeps_the_psa_but_needs_a_new_review(tmp_path, processor):
-    bench = analysed(Bench(tmp_path, processor, **HELD))
-    bench.release(psa_ng_ml=5)
-    analysed(bench, repeated(series(phantom(), T2), 9))
-    assert (bench.deliveries, bench.findings["psa_ng_ml"], bench.findings["review"]) == ({("chart", "held")}, 5, None)
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_rejection_note_withdraws_and_its_images_are_never_used_again(bench, pacs, restart):
+    bench.send(toy_series() + toy_series(number=2))
+    bench.wait(3).send([rejection_note(toy_series(), "113001")])
+    if restart:
+        bench.restart()
+    assert (bench.settle().study["state"], bench.deliveries) == ("withdrawn", {(pacs.address, "cancelled")})
+    assert bench.settle(toy_series()).study["state"] == "withdrawn"
+    assert (bench.settle(localizer()).study["state"], pacs.column("mean")) == ("analysed", [102])
 
 
-def test_retention_deletes_finished_and_ignored_studies_but_no_work_in_progress(bench, pacs):
-    knee = as_new_study(phantom()[:5], BodyPartExamined="KNEE", StudyDescription="Knee", PatientName="Expired^Knee")
-    analysed(bench, knee + phantom())
-    analysed(bench, knee)
-    bench.wait(13 * DAY_S)
-    assert len(list(bench.folder.spool.iterdir())) == 2
-    bench.wait(2 * DAY_S)
-    (shared,) = bench.folder.spool.iterdir()
-    with tarfile.open(shared) as archive:
-        assert [any(archive.extractfile(member).read()) for member in archive] == [False] * 5 + [True] * 66
-    bench.deliver()
-    bench.wait(13 * DAY_S)
-    assert shared.exists()
-    bench.wait(2 * DAY_S)
-    assert (list(bench.folder.spool.iterdir()), list(bench.folder.results.iterdir())) == ([], [])
-
-    for late in (phantom()[:3], phantom()):
-        bench.send(late)
-        bench.wait(2000)
-        assert (bench.study["state"], bench.analyses) == ("analysed", 1)
+def test_rejected_images_that_come_again_under_the_right_identity_are_analysed(bench, pacs):
+    bench.settle(toy_series()).settle([rejection_note(toy_series())])
+    bench.settle(toy_series(AccessionNumber="RIGHT"))
+    assert (bench.study["state"], pacs.column("accession")) == ("analysed", ["ACC1", "RIGHT"])
 
 
-def test_retention_leaves_the_file_of_an_open_association(tmp_path, processor):
-    bench = Bench(tmp_path, processor, retention_days=0)
-    association = bench.send(as_new_study(phantom()[:5], BodyPartExamined="KNEE", StudyDescription="Knee"), end="never")
-    for _ in range(3):
-        bench.wait(40)
-    for dataset in phantom():
-        bench.store(association, encoded(dataset))
-    assert bench.releases_after(30)["status"] == "analysed"
+@pytest.mark.parametrize("days", [0, 20], ids=["kept", "after retention"])
+def test_only_a_note_on_images_that_the_result_used_withdraws_it(bench, pacs, days):
+    bench.settle(toy_series() + localizer()).wait(days * DAY_S)
+    bench.settle([rejection_note(localizer(), "113001")])
+    assert (bench.study["state"], bench.analyses, bench.problems) == ("analysed", 1, [])
+    bench.settle([rejection_note(toy_series()[:1], "113001")])
+    assert bench.study["reason"] == f"by a rejection note; already sent to {pacs.address}"
 
 
-def test_below_the_watermark_images_are_refused_and_nothing_is_written(tmp_path, processor):
-    bench = Bench(tmp_path, processor, min_free_mb=1 << 40)
-    assert bench.store(Sender("SCANNER", "127.0.0.1"), encoded(phantom()[0])) == OUT_OF_RESOURCES
-    assert list(bench.folder.spool.iterdir()) == []
+def test_a_note_on_an_unused_image_does_not_stop_a_study_that_is_still_waiting(bench, pacs):
+    bench.settle(toy_series() + localizer(), [rejection_note(localizer(), "113001")])
+    assert (pacs.column("mean"), bench.study["images"]) == ([101], 3)
 
 
-def test_the_audit_record_says_what_came_from_and_went_to_whom(bench, pacs):
-    analysed(bench, changed(phantom(), AccessionNumber="=1+1")).deliver()
-    text = io.StringIO()
-    table = audit_table(bench.engine)
-    TableWriter(text, table.columns).write(table.rows)
-    received, *delivered = text.getvalue().splitlines()[1:]
-    assert ",'=1+1," in received
-    assert received.endswith('received,SCANNER,"{""address"": ""127.0.0.1"", ""objects"": 66}"')
-    assert [f",delivered,{PACS}," in line for line in delivered] == [True] * 4
-    assert "phantom" not in text.getvalue().lower()
+def test_a_note_of_key_images_withdraws_nothing(bench):
+    bench.settle(toy_series()).settle([rejection_note(toy_series(), "113000")])
+    assert bench.study["state"] == "analysed"
+
+
+def test_a_note_does_not_weaken_a_persons_withdrawal(bench):
+    bench.settle(toy_series()).actions.withdraw()
+    bench.settle([rejection_note(toy_series())]).settle(toy_series(number=2))
+    assert bench.study["state"] == "withdrawn"
+
+
+def test_a_study_that_crashed_the_analysis_is_repaired_by_a_resend_or_stays_as_it_is(bench, pacs, monkeypatch):
+    def crash(task, request):
+        if request.processing.refuse_with is None:
+            raise AnalysisLostError("the analysis crashed")
+        return task(bench.processor, request)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(bench, "call", crash)
+        bench.settle(toy_series()).settle(toy_series())
+    assert pacs.column("reason") == ["the analysis crashed"]
+    assert (bench.settle(toy_series()).study["state"], pacs.column("mean")) == ("analysed", [None, 101])

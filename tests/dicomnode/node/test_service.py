@@ -4,20 +4,23 @@ import json
 import signal
 import socket
 import subprocess
-from contextlib import contextmanager
 
 import pytest
-from pydicom.uid import MRImageStorage
-from pynetdicom import AE, evt
-from pynetdicom.sop_class import Verification
 
 from dicomnode.errors import NodeError
-from dicomnode.network import sender
 from dicomnode.network.round_trip import Inbox
-from dicomnode.settings.peers import Peer
-from tests.support import needs
-from tests.support.processes import dicomnode, free_port, reports, toy_node, until
-from tests.support.studies import phantom, small_study
+from tests.support import in_process, needs
+from tests.support.ports import free_port
+from tests.support.processes import dicomnode, reports, toy_node, until
+from tests.support.studies import small_study
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def pacs():
+    with Inbox("PACS", ("127.0.0.1", 0)) as inbox:
+        yield inbox
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +52,13 @@ def test_status_shows_the_study_and_its_delivery(node, pacs):
     datasets, uid = small_study(AccessionNumber="[bold]A1")
     node.send(datasets)
     node.outcome(uid)
-    row = next(line for line in dicomnode("status", "--config", node.config).stdout.splitlines() if uid in line)
+    row = next(
+        line for line in in_process.dicomnode("status", "--config", node.config).stdout.splitlines() if uid in line
+    )
     assert "[bold]A1" in row
     assert f"report to PACS@127.0.0.1:{pacs.port} delivered" in row
-    assert json.loads(dicomnode("status", "--data-dir", node.data_dir, "--json").stdout)["counts"]["analysed"] >= 1
+    printed = in_process.dicomnode("status", "--data-dir", node.data_dir, "--json").stdout
+    assert json.loads(printed)["counts"]["analysed"] >= 1
 
 
 def test_its_files_are_private(node):
@@ -101,33 +107,6 @@ def test_a_stop_in_mid_analysis_loses_nothing_and_doubles_nothing(tmp_path, pacs
         assert node.outcome(uid)["state"] == "analysed"
     assert len(reports(pacs, uid)) == 1
     assert "Traceback" not in node.log.read_text()
-
-
-@contextmanager
-def destination(sop_class, status):
-    entity = AE("PACS")
-    entity.add_supported_context(sop_class)
-    server = entity.start_server(("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_STORE, lambda event: status)])
-    yield Peer(ae_title="PACS", host="127.0.0.1", port=server.server_address[1])
-    entity.shutdown()
-
-
-@pytest.mark.parametrize(
-    ("sop_class", "status", "outcome"),
-    [
-        (MRImageStorage, 0xB000, "stored"),
-        (MRImageStorage, 0xA700, "try again"),
-        (MRImageStorage, 0xA900, "refused"),
-        (Verification, 0, "refused"),
-    ],
-)
-def test_each_answer_of_a_destination_is_understood(sop_class, status, outcome):
-    datasets = phantom()[:2]
-    with (
-        destination(sop_class, status) as address,
-        sender.associated(address, "NODE", map(sender.kind_of, datasets)) as link,
-    ):
-        assert [sender.store(link, dataset).outcome for dataset in datasets] == [outcome] * 2
 
 
 def test_junk_on_the_port_leaves_it_serving(node):

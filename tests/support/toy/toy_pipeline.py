@@ -127,7 +127,7 @@ class FullToyPipeline(ToyPipeline):
 
     def amend(self, findings, clinical):
         review = clinical.review or Review()
-        if review.reviewer == "raise":
+        if review.reviewer == "raise" and findings.mean:
             raise KeyError(review.reviewer)
         stated = {"weight_kg": clinical.number(WEIGHT), "reviewer": review.reviewer, "rejected": review.rejected}
         return findings.model_copy(update=stated)

@@ -101,10 +101,9 @@ def _add_tables() -> None:
     op.create_table(
         "drafts",
         _study_id(),
-        _count("version"),
         sa.Column("content", sa.JSON(), nullable=False),
         sa.Column("saved_at", sa.Double(), nullable=False),
-        *map(_text, ("analysis_key", "saved_by", "origin", "imported")),
+        *map(_text, ("analysis_key", "saved_by")),
         sa.PrimaryKeyConstraint("study_id"),
     )
     op.create_table("index_facts", sa.Column("name", sa.Text(), primary_key=True), _text("value"))
