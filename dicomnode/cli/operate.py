@@ -3,8 +3,8 @@
 import getpass
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,23 +32,12 @@ def operator() -> str:
         return f"user {os.getuid()} (command line)"
 
 
-@contextmanager
-def existing_node(config: Path | None, data_dir: Path | None) -> Iterator["NodeContext"]:
-    """A node's records, with the destinations of its last start."""
-    from dicomnode.node.context import NodeContext
-    from dicomnode.node.jobs.runner import Queue
-    from dicomnode.node.storage import database, ownership
-    from dicomnode.node.storage.data_folder import DataFolder
-    from dicomnode.node.storage.recorded_settings import with_nodes_destinations
-    from dicomnode.pipeline import load_pipeline
+def existing_node(config: Path | None, data_dir: Path | None) -> AbstractContextManager["NodeContext"]:
+    """The node that a command's options name."""
+    from dicomnode.node.admin import existing
     from dicomnode.settings.model import load_settings
 
-    settings = load_settings(config, data_dir=data_dir)
-    with database.existing(settings) as engine:
-        database.require_current_format(engine)
-        settings = with_nodes_destinations(settings)
-        ownership.check(engine, DataFolder(settings.data_dir))
-        yield NodeContext(settings, load_pipeline(settings.pipeline, settings.analysis), engine, Queue(engine))
+    return existing.existing_node(load_settings(config, data_dir=data_dir))
 
 
 def show_sent(sent: Sequence["SentSeries"]) -> None:
