@@ -1,6 +1,7 @@
 """The node's side of a reader's work: releases, revisions, decisions, and outlines from other programs."""
 
 import pytest
+from openpyxl import load_workbook
 from pydicom.uid import RTStructureSetStorage, SegmentationStorage
 
 from dicomnode.clinical import Clinical
@@ -8,8 +9,10 @@ from dicomnode.errors import NodeError
 from dicomnode.node.admin.audit import decisions_table
 from dicomnode.node.admin.status import Shown
 from dicomnode.node.storage import queries
+from dicomnode.node.storage.recorded_settings import record_routing
 from dicomnode.review import Review
 from tests.support.bench import DAY_S
+from tests.support.in_process import dicomnode
 from tests.support.node_toy import localizer, toy_series
 
 REVIEWED = Clinical(review=Review(reviewer="reader"))
@@ -142,3 +145,13 @@ def test_outlines_from_another_program_are_kept_and_neither_reopen_nor_release_t
     with held.engine.connect() as connection:
         (kept,) = queries.outlines_of(connection, 1, "ID-1")
     assert (kept.caller, kept.description, held.node.read_outlines(kept).SOPClassUID) == ("VIEWER", "Mine", sop_class)
+
+
+def test_the_audit_and_the_decisions_are_written_with_text_cells(bench, tmp_path):
+    bench.settle(toy_series(AccessionNumber="00012345")).release("=1+1")
+    record_routing(bench.settings)
+    for options in ((), ("--decisions",)):
+        dicomnode("audit", *options, "--data-dir", bench.folder.root, "--out", tmp_path / "table.xlsx")
+        _, first_row, *_ = load_workbook(tmp_path / "table.xlsx").active.values
+        assert "00012345" in first_row
+    assert ",'=1+1,2," in dicomnode("audit", "--decisions", "--data-dir", bench.folder.root).stdout
