@@ -69,7 +69,7 @@ def running_node(settings: Settings, child: ModelProcess, page: Page | None = No
         child.wait_until_ready()
 
         runner = _start_jobs(node, coordinator, child, stack)
-        monitor = Monitor(node, coordinator, runner.failures)
+        monitor = Monitor(node, coordinator, runner)
         _repeat(stack, stop, _TICK_S, coordinator.tick, vital=True)
         _repeat(stack, stop, _MONITOR_S, monitor.look)
         _repeat(stack, stop, _HOUSEKEEPING_S, runner.revive_stuck, runner.prune)

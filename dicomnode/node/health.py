@@ -12,6 +12,7 @@ from dicomnode.node.storage.tables import deliveries, results, studies
 from dicomnode.settings.model import Settings
 
 _GRACE_S = 30
+_LONGEST_SLOW_ANALYSIS_S = 3600
 # An attempt takes at most a minute or two, and the wait for the next at most one.
 _LONGEST_WITHOUT_ATTEMPT_S = 300
 _REBUILD = "Stop the node, and restore the data folder from a backup. Or delete index.sqlite*, and it is rebuilt."
@@ -68,13 +69,18 @@ def index_damage(settings: Settings) -> Fault | None:
     return None if verdict == "ok" else index_unusable(settings, "it is corrupt")
 
 
-def stuck_queues(connection: sa.Connection, settings: Settings, now: float, started_at: float = 0) -> list[Fault]:
+def stuck_queues(
+    connection: sa.Connection, settings: Settings, now: float, started_at: float, may_be_analysing: bool
+) -> list[Fault]:
     """A queue is stuck when it has work, and none of that has moved on for longer than any job may take."""
     fix = "The node's log says why. Restart the node if it does not."
     faults = []
     oldest = sa.select(sa.func.min(results.c.created_at)).where(results.c.state == ResultState.QUEUED)
     queued_at = connection.execute(oldest).scalar()
     limit_s = settings.analysis_timeout_s + _GRACE_S
+    # Unless that is set, a slow model may go on for as long as its networks keep finishing.
+    if may_be_analysing and "analysis_timeout_s" not in settings.model_fields_set:
+        limit_s = _LONGEST_SLOW_ANALYSIS_S
     if queued_at is not None and now - max(queued_at, started_at) > limit_s:
         last_ready_at = connection.execute(sa.select(sa.func.max(results.c.ready_at))).scalar() or 0
         if now - last_ready_at > limit_s:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from typing import Protocol
 
 import sqlalchemy as sa
 
@@ -25,13 +25,21 @@ _REST_AFTER_READING_INDEX = 200
 log = logging.getLogger(__name__)
 
 
+class RunningJobs(Protocol):
+    """What the node's own runner is doing."""
+
+    def is_analysing(self) -> bool: ...
+
+    def failures(self) -> list[str]: ...
+
+
 class Monitor:
     """Knows what keeps a running node from its work."""
 
-    def __init__(self, node: NodeContext, coordinator: Coordinator, job_failures: Callable[[], list[str]]) -> None:
+    def __init__(self, node: NodeContext, coordinator: Coordinator, jobs: RunningJobs) -> None:
         self._node = node
         self._coordinator = coordinator
-        self._job_failures = job_failures
+        self._jobs = jobs
         self._started_at = node.clock()
         self._index_file = self._identify_index_file()
         self._damage: Fault | None = None
@@ -42,7 +50,7 @@ class Monitor:
     def faults(self, refusals_within_s: float = _UNREADY_AFTER_REFUSAL_S) -> list[Fault]:
         """Quick enough for each request to `/readyz`."""
         found = [*self._index_and_queues(), *self._stalled(), *self._refusals(refusals_within_s)]
-        for cause in self._job_failures():
+        for cause in self._jobs.failures():
             found.append(Fault(FaultKind.QUEUE, f"the queue is stuck, as a job keeps failing: {cause}", "Mend that."))
         if not has_room(self._node):
             found.append(Fault(FaultKind.DISK, "the disk is nearly full", "Free some space, or lower retention_days."))
@@ -71,9 +79,11 @@ class Monitor:
             return [health.index_deleted(node.settings)]
         if self._damage:
             return [self._damage]
+        # With PostgreSQL, a worker may have taken the job.
+        may_be_analysing = self._jobs.is_analysing() or node.settings.database_url is not None
         try:
             with node.engine.connect() as connection:
-                return health.stuck_queues(connection, node.settings, node.clock(), self._started_at)
+                return health.stuck_queues(connection, node.settings, node.clock(), self._started_at, may_be_analysing)
         except sa.exc.DatabaseError as error:
             return [health.index_unusable(node.settings, cause_in_words(error))]
 

@@ -17,7 +17,7 @@ _FAULTS = TypeAdapter(list[Fault])
 
 
 def faults(settings: Settings) -> list[Fault]:
-    """None for a data folder that no node has run on."""
+    """Finds none in a data folder that no node has run on."""
     folder = DataFolder(settings.data_dir)
     if not folder.is_set_up():
         return []
@@ -32,7 +32,7 @@ def faults(settings: Settings) -> list[Fault]:
             database.existing(settings) as engine,
             engine.connect() as connection,
         ):
-            found += health.stuck_queues(connection, settings, time.time(), folder.claimed_at())
+            found += health.stuck_queues(connection, settings, time.time(), folder.claimed_at(), may_be_analysing=True)
     return list(dict.fromkeys(found))
 
 

@@ -115,6 +115,10 @@ class Runner:
         DBOS.register_queue(_ANALYSES, worker_concurrency=1, polling_interval_sec=_POLL_S)
         DBOS.register_queue(_DELIVERIES, partition_concurrency=1, polling_interval_sec=_POLL_S)
 
+    def is_analysing(self) -> bool:
+        """Whether it is at work on an analysis."""
+        return any(name and name.startswith("analyse-") for name in self._running.copy())
+
     def failures(self) -> list[str]:
         """Why each job that is waiting for its next try has failed."""
         return sorted(set(self._failures.copy().values()))

@@ -1,5 +1,7 @@
 """Faults of a node as a whole, as `/readyz`, the metrics and `doctor` get them."""
 
+from types import SimpleNamespace
+
 import httpx
 import pytest
 from prometheus_client import generate_latest
@@ -18,7 +20,7 @@ from tests.support.processes import toy_node, until
 @pytest.fixture
 def monitor(bench):
     record_routing(bench.settings)
-    return Monitor(bench.node, bench.coordinator, list)
+    return Monitor(bench.node, bench.coordinator, SimpleNamespace(is_analysing=lambda: False, failures=list))
 
 
 def reported(bench, monitor):

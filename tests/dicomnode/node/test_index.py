@@ -67,8 +67,8 @@ _MIX_UP = """
 import sys
 from pathlib import Path
 from pydicom import dcmread
-from dicomnode.processor import Processor
-from dicomnode.settings.model import Settings
+from dicomnode.processing import Processor
+from dicomnode.settings import Settings
 from tests.support.bench import Bench
 
 root, first, second = map(Path, sys.argv[1:4])
