@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from pydicom.sr.coding import Code
 from pydicom.uid import UID, KeyObjectSelectionDocumentStorage
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 from pynetdicom.sop_class import Verification
@@ -15,6 +14,7 @@ from dicomnode_prostate import codes as vocabulary
 from dicomnode_prostate.pipeline import ProstatePipeline
 
 STATEMENT = Path(__file__).with_name("statement.md")
+_NEWER_THAN_PYDICOM = {arrivals.LABEL_MAP_SEGMENTATION: "Label Map Segmentation Storage"}
 
 
 def _table(headings, rows):
@@ -22,33 +22,23 @@ def _table(headings, rows):
 
 
 def _services():
-    written = {one for output in ProstatePipeline.outputs.values() for one in output.sop_classes}
+    written = {sop_class for output in ProstatePipeline.outputs.values() for sop_class in output.sop_classes}
     kept = {*ProstatePipeline.sop_classes, *arrivals.OUTLINE_CLASSES, KeyObjectSelectionDocumentStorage}
-    for one in map(UID, sorted({*written, *kept, Verification, archive.FIND, archive.MOVE})):
-        provided = "Yes" if one in (*kept, Verification) else "Dropped" if one in written else "No"
-        yield one.name, one, "No" if one == KeyObjectSelectionDocumentStorage else "Yes", provided
+    used = {*written, *ProstatePipeline.sop_classes, Verification, archive.FIND, archive.MOVE}
+    provided = dict.fromkeys(written, "Dropped") | dict.fromkeys([*kept, Verification], "Yes")
+    for sop_class in map(UID, sorted(used | kept)):
+        name = _NEWER_THAN_PYDICOM.get(sop_class, sop_class.name)
+        yield name, sop_class, "Yes" if sop_class in used else "No", provided.get(sop_class, "No")
 
 
 def _private_codes():
-    values = [value for name, value in vars(vocabulary).items() if name.isupper()]
-    nested = [
-        one
-        for value in values
-        if type(value) in (dict, tuple)
-        for one in (value.values() if isinstance(value, dict) else value)
-    ]
-    codes = [*values, *nested, *map(vocabulary.sextant_code, vocabulary.SEXTANTS)]
-    return sorted(
-        {
-            (one.value, one.meaning)
-            for one in codes
-            if isinstance(one, Code) and one.scheme_designator == vocabulary.PRIVATE_SCHEME
-        }
-    )
+    return sorted((code.value, code.meaning) for code in vocabulary.PRIVATE_CODES)
 
 
 def tables():
-    defaults, outputs = Settings(), ProstatePipeline.outputs
+    defaults = Settings()
+    outputs = ProstatePipeline.outputs
+    still_images = [uid for uid in negotiation.ACCEPTED_SYNTAXES if not re.search("MPEG|HEVC|JPIP|SMPTE", uid.name)]
     parameters = {
         "AE title (`ae_title`)": defaults.ae_title,
         "Address and port (`bind`, `port`)": f"{defaults.bind}, {defaults.port}",
@@ -68,15 +58,8 @@ def tables():
     return {
         "services": _table(("SOP class", "UID", "SCU", "SCP"), _services()),
         "parameters": _table(("Parameter", "Default"), parameters.items()),
-        "accepted": _table(
-            ("Transfer syntax", "UID"),
-            [
-                (one.name, one)
-                for one in negotiation.ACCEPTED_SYNTAXES
-                if not re.search("MPEG|HEVC|JPIP|SMPTE", one.name)
-            ],
-        ),
-        "proposed": _table(("Transfer syntax", "UID"), [(one.name, one) for one in sender.UNCOMPRESSED]),
+        "accepted": _table(("Transfer syntax", "UID"), [(uid.name, uid) for uid in still_images]),
+        "proposed": _table(("Transfer syntax", "UID"), [(uid.name, uid) for uid in sender.UNCOMPRESSED]),
         "given": _table(("Status", "When"), [(f"{status:04X}", when) for status, when in given.items()]),
         "heard": _table(
             ("Status", "Taken as"), [(f"{status:04X}", answers.answer_to(status).outcome) for status in heard]
@@ -87,12 +70,12 @@ def tables():
             [
                 (
                     f"`{name}`",
-                    UID(one.sop_classes[0]).name,
-                    one.series_number or "The source's",
-                    one.description or "The source's",
-                    "Yes" if one.default else "No",
+                    UID(output.sop_classes[0]).name,
+                    output.series_number or "The source's",
+                    output.description or "The source's",
+                    "Yes" if output.default else "No",
                 )
-                for name, one in outputs.items()
+                for name, output in outputs.items()
             ],
         ),
         "codes": _table(("Code value", "Meaning"), _private_codes()),

@@ -28,8 +28,8 @@ REJECTION_TITLES = {
     "113037": "Rejected for Patient Safety Reasons",
     "113038": "Incorrect Modality Worklist Entry",
 }
-_LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
-OUTLINE_CLASSES = frozenset({SegmentationStorage, _LABEL_MAP_SEGMENTATION, RTStructureSetStorage})
+LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
+OUTLINE_CLASSES = frozenset({SegmentationStorage, LABEL_MAP_SEGMENTATION, RTStructureSetStorage})
 # (0020,000D) and (0020,000E) in little endian, with explicit or implicit VR.
 _STUDY_AND_SERIES = re.compile(rb"\x20\0\x0d\0.{4}[0-9.]{1,256}\0?\x20\0\x0e\0.{4}[0-9.]{1,256}", re.DOTALL)
 _MARK_WITHIN_BYTES = 1 << 15
