@@ -25,20 +25,36 @@ _END = "end"
 _SEPARATORS = ",;\t|"
 # Excel takes a typed Gleason score such as +3+4 or =3+4 for a sum.
 _TYPED_SUM = re.compile(r"=\+?(\d\s*\+\s*\d)")
+_DIGIT_WITH_EXPONENT = re.compile(r"^(\d)(?:[.,]0+)?[eE]\+00$")
 _LOOKALIKES = dict.fromkeys([0x2010, 0x2011, 0x2013, 0x2014, 0x2212], "-") | dict.fromkeys([0x200B, 0x200E, 0xFEFF], "")
 
 Columns = Mapping[str, Sequence[str]]
 """For each column, the other headings that it goes by. All are written as `heading_key` gives them."""
 
+_OWNERS_OF_NUMBERS = (
+    *("patient", "pat", "pt", "participant", "hospital", "hosp", "clinic", "unit", "record", "medicalrecord", "medrec"),
+    *("chart", "file", "mrn", "pas", "epr", "local", "anon", "research", "trial"),
+)
 STUDY_HEADINGS: Columns = {
     "studyuid": ("studyinstanceuid",),
     "accessionnumber": ("accession", "accessionno", "accno", "acc", "accnumber", "mriaccession", "mriaccessionnumber"),
-    "study": ("studyid", "case", "caseid", "exam", "examid", "folder"),
+    "study": (
+        "studyid",
+        "case",
+        "caseid",
+        "exam",
+        "examid",
+        "folder",
+        "studyno",
+        "studynumber",
+        "caseno",
+        "casenumber",
+    ),
     "patientid": (
         *(
             owner + number
-            for owner in ("patient", "pat", "pt", "hospital", "hosp", "unit", "record", "medicalrecord", "chart", "mrn")
-            for number in ("id", "no", "nr", "num", "number", "identifier")
+            for owner in _OWNERS_OF_NUMBERS
+            for number in ("id", "no", "nr", "num", "number", "identifier", "code", "ref")
         ),
         *(owner + number for owner in ("nhs", "chi", "ur", "urn", "subject") for number in ("", "id", "no", "number")),
         *("mrn", "mrno", "mrnumber", "pid", "hn", "patientmrn", "casenoteno", "casenotenumber", "patient", "id"),
@@ -81,8 +97,8 @@ class Row:
 
 
 def heading_key(heading: str) -> str:
-    """Lower-case letters and digits, less any remark in brackets."""
-    return re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", heading.casefold())
+    """Lower-case letters and digits, less any remark in brackets. `Chart #` gives `chartno`."""
+    return re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", re.sub(r"(?<=\w) ?#", "no", heading.casefold()))
 
 
 def id_key(identifier: str) -> str:
@@ -188,7 +204,7 @@ def _workbook_sheets(path: Path) -> list[Sheet]:
     for values, formulas in zip(computed.worksheets, typed.worksheets, strict=True):
         # Some programs state a sheet's size wrongly, and the rows past it would be left out.
         for sheet in (values, formulas):
-            sheet.reset_dimensions()  # type: ignore[attr-defined]
+            sheet.reset_dimensions()
         lines = []
         for value_row, formula_row in zip(values.iter_rows(), formulas.values, strict=True):
             cell_count += len(value_row) + 1
@@ -219,4 +235,4 @@ def _cell_text(cell: "Cell | MergedCell", formula: object) -> str:
 def _cleaned(cells: Iterable[str]) -> list[str]:
     """One form for each character, plain hyphens, single spaces, and nothing that cannot be seen."""
     plain = (unicodedata.normalize("NFKC", cell).translate(_LOOKALIKES) for cell in cells)
-    return [" ".join(cell.split()) for cell in plain]
+    return [_DIGIT_WITH_EXPONENT.sub(r"\1", " ".join(cell.split())) for cell in plain]

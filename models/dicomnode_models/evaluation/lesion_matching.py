@@ -55,7 +55,8 @@ def match_by_overlap(masks: Sequence[Mask], probabilities: Sequence[float], canc
 
     chosen = _best_assignment(overlaps)
     flags = [Flag(True, 0.0 if candidate is None else probabilities[candidate]) for candidate in chosen]
-    return flags + [Flag(False, probabilities[candidate]) for candidate in np.flatnonzero(~overlaps.any(axis=0))]
+    false_candidates = np.flatnonzero(~overlaps.any(axis=0)).tolist()
+    return flags + [Flag(False, probabilities[candidate]) for candidate in false_candidates]
 
 
 def _best_assignment(overlaps: Floats) -> tuple[int | None, ...]:

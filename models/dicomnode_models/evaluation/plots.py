@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -42,7 +43,9 @@ def draw_plots(outcomes: Outcomes, folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _plot(path: Path, title: str, across: str, up: str, legend_at: str = "lower right") -> Iterator[Axes]:
+def _plot(
+    path: Path, title: str, across: str, up: str, legend_at: Literal["lower right", "best"] = "lower right"
+) -> Iterator[Axes]:
     figure = Figure(figsize=(5, 4.6), layout="constrained")
     axes = figure.subplots()
     axes.set(title=title, xlabel=across, ylabel=up)
@@ -85,9 +88,11 @@ def _draw_study_roc(exams: Sequence[ExamOutcome], path: Path) -> None:
 def _operating_points(axes: Axes, name: str, labels: Mask, categories: Floats) -> None:
     for cut_off, marker in zip(CUT_OFFS, "os", strict=True):
         calls = categories >= cut_off
-        style = {"fillstyle": "none", "markersize": 11} if name == _RADIOLOGIST else {}
         point = (calls[~labels].mean(), calls[labels].mean())
-        axes.plot(*point, marker, color=_COLOURS[name], label=f"{name}, from category {cut_off}", **style)
+        # The radiologist's are larger, so that both show where they coincide.
+        size = 12 if name == _RADIOLOGIST else 7
+        label = f"{name}, from category {cut_off}"
+        axes.plot(*point, marker, color=_COLOURS[name], fillstyle="none", markersize=size, label=label)
 
 
 def _draw_froc(exams: Sequence[ExamOutcome], path: Path) -> None:

@@ -70,10 +70,11 @@ _DATE_WORDS = {"date", "year"}
 _LOCATION_WORDS = {"location", "sextant", "site", "region", "position", "zone", "sector", "specimen", "pot"}
 _BIOPSY_WORDS = {"biopsy", "biopsies", "bx", "core", "procedure", "sample", "collected", "collection", "taken"}
 _FILLER_WORDS = {"score", "sum", "of", "the", "who", "in", "and"}
+_ROW_NUMBER = re.compile(r"[1-9]\d{0,3}")
 _TICKS = {"y", "n", "yes", "no", "true", "false", "x"}
 _MRI_WORDS = {"mr", "mri", "mpmri", "scan", "study", "exam", "imaging"}
 _OTHER_DATE_WORDS = {"performed", "done", "visit", "trus", "latp", "tp", "op", "report", "reported", "received"}
-_EARLIER_WORDS = {"previous", "prev", "prior", "earlier", "past", "history"}
+EARLIER_WORDS = {"previous", "prev", "prior", "earlier", "past", "history"}
 # A heading with one of these gives an amount, or the result of another test.
 _OTHER_MEASURES = (
     {"%", "#", "percent", "percentage", "pct", "length", "mm", "cm", "ml", "size", "volume", "number", "no", "n"}
@@ -122,9 +123,14 @@ def read_columns(line: list[str]) -> list[Column]:
 def settled_by_cells(column: Column, cells: set[str], columns: list[Column]) -> Column:
     """A heading that names only a place, such as `Lesion`, may stand over grades, places, ticks or numbers.
 
+    `ID` may stand over row numbers.
+
     Raises UnclearCellError where bare numbers could as well be counts as grade groups.
     """
     filled = {cell.casefold() for cell in cells if not is_not_given(cell)}
+    other_ids = [other for other in columns if other.role in ID_ROLES and other is not column]
+    if heading_key(column.heading) == "id" and other_ids and all(_ROW_NUMBER.fullmatch(cell) for cell in filled):
+        return replace(column, role=Role.UNUSED)
     has_grade_word = bool(set(words_of(column.heading)) & _GRADE_WORDS)
     if column.role is not Role.RESULT or has_grade_word or place_of(column.subject).sextant or not filled:
         return column
@@ -160,7 +166,7 @@ def _column(index: int, heading: str) -> Column:
     if "cores" in words and set(outside_brackets) & _GRADE_WORDS:
         words = outside_brackets
     present = set(words)
-    if present & _EARLIER_WORDS:
+    if present & EARLIER_WORDS:
         return Column(index, heading, Role.HISTORY)
     if present & _DATE_WORDS:
         return Column(index, heading, _date_role(set(outside_brackets) or present))

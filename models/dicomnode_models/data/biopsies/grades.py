@@ -59,9 +59,10 @@ _AMOUNT = re.compile(
 _POSITIVE_CORES = re.compile(r"(?<![\d/])(?<!of )[1-9]\d*(?:\s*(?:/|of)\s*\d+)?(?: cores?)? (?:pos|involved)")
 _BARE_NUMBER = re.compile(r"(?:grade |group )?(\d+|iv|v|i{1,3})(?:[.,]0+)? ?([ab]?)")
 _HEDGED = re.compile(r"(?:\b(?:no|not|without|negative for|at least|less than)\b(?: gleason| gs)?|[<>≤≥?]=?) ?$")
+_BRACKETS = re.compile(r"\(([^()]*)\)")
 _CLAUSE_END = re.compile(r"[;()\[\]]|,(?!\d)|(?<!prev)\. |(?=\bnow\b)|(?=\bprev\w*\.? (?:gleason|gs|gg|isup|\d))")
 _EARLIER = re.compile(
-    r"^[ -]*(?:on )?(?:prev\w*|prior|earlier|formerly|was|history of|h/o|hx|last time|in (?:19|20)\d\d)\b"
+    r"^[ -]*(?:on )?(?:prev\w*|prior|earlier|formerly|was(?= (?:gleason|gs|gg|isup|benign|\d))|history of|h/o|hx|last time|in (?:19|20)\d\d)\b"
     r"|\b(?:previously|last time|in (?:19|20)\d\d) *$"
 )
 _ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "v": "5"}
@@ -97,8 +98,8 @@ def parse_grade(cell: str, scale: Scale = Scale.UNSTATED) -> int | None:
 
 def tells_of_history(cell: str) -> bool:
     """Whether `parse_grade` leaves out a grade in this cell as that of an earlier biopsy."""
-    clauses = _CLAUSE_END.split(_plain(cell))
-    return any(_EARLIER.search(clause) and _grades_in(clause) for clause in clauses)
+    text = _plain(cell)
+    return _grades_in(text) != _grades_in(_without_history(text))
 
 
 def highest_grade_mentioned(cell: str) -> int | None:
@@ -114,7 +115,8 @@ def _plain(cell: str) -> str:
 
 
 def _without_history(text: str) -> str:
-    clauses = _CLAUSE_END.split(text.replace(" - ", ", "))
+    current = _BRACKETS.sub(lambda remark: "," if _EARLIER.match(remark[1]) else remark[0], text)
+    clauses = _CLAUSE_END.split(current.replace(" - ", ", "))
     return ", ".join(clause.strip() for clause in clauses if clause.strip() and not _EARLIER.search(clause))
 
 
@@ -124,6 +126,8 @@ def _grades_in(text: str) -> list[int]:
     grades = [_group_of_patterns(match[1], match[2]) for match in patterns]
     numbers = (_ROMAN.get(match[1], match[1]) for match in _NAMED_GROUP.finditer(text))
     grades += [int(number) for number in numbers if number in _ROMAN.values()]
+    if text in ("7a", "7b"):
+        grades.append(_GROUP_OF_SUM[text])
     if not grades:
         grades = [(_GROUP_OF_SUM | {"7": 3}).get(total, 0) for total in _NAMED_SUM.findall(text)]
     return [grade for grade in grades if grade]
@@ -147,9 +151,11 @@ def _stated_grade(text: str, cell: str) -> int | None:
     if len(highest) > 1:
         raise UnclearCellError(f"'{cell}' gives several different grades; give each core its own row")
     grade = highest.pop()
-    # Beside a low grade, a number that is left over may be a higher grade in a notation that was not understood.
+    # A number that is left over may be a higher grade in a notation that was not understood.
     rest = _AMOUNT.sub(" ", _NAMED_SUM.sub(" ", _NAMED_GROUP.sub(" ", _PATTERNS.sub(" ", text))))
-    if grade <= 1 and set(re.findall(r"\d+", rest)) - {"0", "1", "6"}:
+    numbers = set(re.findall(r"\d+", rest))
+    is_below_a_sum = any(_GROUP_OF_SUM.get(number, 0) > grade for number in numbers)
+    if is_below_a_sum or (grade <= 1 and numbers - {"0", "1", "6"}):
         raise UnclearCellError(f"'{cell}' holds a number that is neither its grade nor a count, such as 2/6")
     return grade
 

@@ -50,7 +50,7 @@ class Results:
         for core in self.cores:
             for sextant in _sextants_shown_by(core):
                 grades[sextant] = max(core.grade, grades.get(sextant, 0))
-        in_doubt = set()
+        in_doubt: set[Sextant] = set()
         for core in self.cores:
             is_explained = any(grades.get(sextant, 0) >= SIGNIFICANT_GRADE for sextant in core.place.sextants)
             if core.grade >= SIGNIFICANT_GRADE and not core.has_position and not is_explained:

@@ -125,7 +125,7 @@ def _columns_by_core(row: TableRow) -> list[list[Column]]:
 def _with_numbered_patterns(row: TableRow) -> list[Column]:
     """The grade columns. `Gleason 1` and `Gleason 2` are the two patterns of one score, where they hold patterns."""
     columns = row.columns_for(*GRADE_ROLES)
-    roles = {("1",): Role.PRIMARY, ("2",): Role.SECONDARY}
+    roles: dict[tuple[str, ...], Role] = {("1",): Role.PRIMARY, ("2",): Role.SECONDARY}
     numbered = [column for column in columns if column.scale is Scale.GLEASON and column.subject in roles]
     if len(numbered) != 2 or not all(_PATTERN.fullmatch(row[column]) for column in numbered):
         return columns
@@ -153,7 +153,8 @@ def _agreed_grade(row: TableRow, columns: list[Column]) -> int | None:
         except UnclearCellError as error:
             unclear.append((column, error))
         else:
-            grades |= set() if grade is None else {grade}
+            if grade is not None:
+                grades.add(grade)
     for column, fault in unclear:
         is_settled_seven = isinstance(fault, OpenSevenError) and bool(grades & {2, 3})
         is_graded_cancer = isinstance(fault, UngradedCancerError) and bool(grades - {0})

@@ -7,12 +7,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import takewhile, zip_longest
+from itertools import takewhile
 from pathlib import Path
 
 from dicomnode.errors import NodeError
 from dicomnode.system.table_input import Sheet, id_key, read_sheets
 from dicomnode_models.data.biopsies.columns import (
+    EARLIER_WORDS,
     GRADE_ROLES,
     ID_ROLES,
     Column,
@@ -28,14 +29,16 @@ from dicomnode_models.data.biopsies.grades import (
     is_not_given,
     tells_of_history,
 )
-from dicomnode_models.data.biopsies.places import PLACE_WORDS, SIDE_AND_LEVEL_WORDS, ZONE_WORDS, spelt_out, words_of
+from dicomnode_models.data.biopsies.places import PLACE_WORDS, spelt_out, words_of
 from dicomnode_models.data.biopsies.results import Results
 from dicomnode_models.data.biopsies.rows import TableRow, read_results
+from dicomnode_models.data.biopsies.two_line_headers import whole_header
 
 MAX_FAULTS_SHOWN = 200
 _MAX_CELL_LENGTH = 2000
 _TOTALS = re.compile(r"(grand |sub-?)?totals?\b.*|sum|mean|average|median|count|n ?= ?\d+", re.IGNORECASE)
-_DITTO = {"''", "〃", "ditto", "same", "as above"}
+_ROUNDED_BY_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_DITTO = {'"', "''", "〃", "ditto", "same", "as above"}
 _DATE_ROLES = (Role.BIOPSY_DATE, Role.STUDY_DATE)
 
 
@@ -99,6 +102,7 @@ class _SheetReader:
         self._orders: dict[int, tuple[str, ...]] = {}
         self._above: Entry | None = None
         self._person_above = ""
+        self._repeats_names = False
         self._places_filled: set[Column] = set()
         self._filled_unused: dict[Column, None] = {}
         self._unknown_places: dict[str, None] = {}
@@ -140,11 +144,7 @@ class _SheetReader:
     def _take_header(self, index: int) -> int:
         """Returns the index of the header's last line."""
         lines = self._sheet.lines
-        header, last = lines[index], index
-        if index + 1 < len(lines) and _is_subheading(lines[index + 1], header):
-            header, last = _joined(header, lines[index + 1]), index + 1
-        elif index and _is_row_of_sides(lines[index - 1]):
-            header = _joined(lines[index - 1], header)
+        header, last = whole_header(lines, index)
         self.columns = read_columns(header)
         self._above = None
         body = [
@@ -162,13 +162,15 @@ class _SheetReader:
             if self._columns_for(role)[1:]:
                 names = " and ".join(column.name for column in self._columns_for(role))
                 self._fault(index, f"several columns give the {role}: {names}; keep one, and give each its own row")
+        if set(words_of(self._sheet.name or "")) & EARLIER_WORDS and not self._columns_for(Role.BIOPSY_DATE):
+            self._fault(index, "the sheet seems to hold earlier biopsies; add their dates, or remove it")
         return last
 
     def _columns_for(self, *roles: Role) -> list[Column]:
         return [column for column in self.columns if column.role in roles]
 
     def _read_row(self, index: int, row: TableRow) -> None:
-        names = {column: row[column] for column in row.columns_for(*ID_ROLES) if _is_a_name(row[column])}
+        names = _names(row)
         if _is_totals(row, names):
             self._table.notes.append(f"{_sentence(self._where(index))} was skipped as a row of totals.")
             self._unread_lines.append((index, list(row.cells)))
@@ -195,7 +197,8 @@ class _SheetReader:
 
     def _entry(self, index: int, row: TableRow, names: dict[Column, str]) -> Entry | None:
         """None where it is unknown whose row it is."""
-        entry = Entry(self._where(index), names, *(self._days(row, role) for role in _DATE_ROLES), read_results(row))
+        biopsy_days = self._days(row, Role.BIOPSY_DATE)
+        entry = Entry(self._where(index), names, biopsy_days, self._days(row, Role.STUDY_DATE), read_results(row))
         above = self._above
         places = {column for column in row.columns_for(*GRADE_ROLES) if column.names_a_place and row[column]}
         continues = above is not None and all(
@@ -211,6 +214,7 @@ class _SheetReader:
             return None
         if above is None or not continues:
             self._person_above = row.text(Role.PERSON)
+            self._repeats_names = False
             self._places_filled = places
             return entry
         if entry.biopsy_days and entry.biopsy_days != above.biopsy_days:
@@ -219,6 +223,7 @@ class _SheetReader:
             self._places_filled = places
             return replace(entry, names=(man | names) or above.names)
         self._places_filled |= places
+        self._repeats_names |= bool(names)
         return replace(
             entry,
             names=above.names,
@@ -229,6 +234,8 @@ class _SheetReader:
     def _starts_another_man(self, row: TableRow, entry: Entry, places: set[Column]) -> bool:
         """Whether a row without an ID may be another man's, or a row of totals without a label."""
         assert self._above is not None
+        if self._repeats_names and entry.results.cores:
+            return True
         has_other_name = row.text(Role.PERSON) and row.text(Role.PERSON) not in self._person_above
         is_same_day = not entry.biopsy_days or entry.biopsy_days == self._above.biopsy_days
         repeats_a_place = is_same_day and places & self._places_filled and not row.columns_for(Role.LOCATION)
@@ -237,7 +244,7 @@ class _SheetReader:
 
     def _days(self, row: TableRow, role: Role) -> Days:
         for column in row.columns_for(role)[:1]:
-            if _is_a_name(row[column]):
+            if not is_not_given(row[column]) and row[column].casefold() not in _DITTO:
                 try:
                     return parse_days(row[column], self._orders[column.index])
                 except UnclearCellError as error:
@@ -297,8 +304,16 @@ def _biopsy_key(entry: Entry) -> object:
     return frozenset(map(id_key, entry.names.values())), entry.biopsy_days
 
 
-def _is_a_name(cell: str) -> bool:
-    return not is_not_given(cell) and cell.casefold() not in _DITTO
+def _names(row: TableRow) -> dict[Column, str]:
+    """A row whose only ID is `unknown` keeps it, so that it is listed and not given to the man above."""
+    written = {column: row[column] for column in row.columns_for(*ID_ROLES) if row[column].strip("-")}
+    written = {column: name for column, name in written.items() if name.casefold() not in _DITTO}
+    for column, name in written.items():
+        if _ROUNDED_BY_SPREADSHEET.fullmatch(name):
+            row.fault(
+                column, f"a spreadsheet has rounded the ID to {name}; format the column as text, and fill it again"
+            )
+    return {column: name for column, name in written.items() if not is_not_given(name)} or written
 
 
 def _first(line: list[str]) -> str:
@@ -314,27 +329,3 @@ def _is_totals(row: TableRow, names: dict[Column, str]) -> bool:
     if names:
         return any(_TOTALS.fullmatch(name) for name in names.values())
     return not _has_grade(row) and any(_TOTALS.fullmatch(cell) for cell in row.cells)
-
-
-def _is_subheading(line: list[str], header: list[str]) -> bool:
-    """Whether a line divides the headings above it, as `apex`, `mid` and `base` under `Right`."""
-    if any(column.role is Role.LOCATION for column in read_columns(header)):
-        return False
-    known = SIDE_AND_LEVEL_WORDS | ZONE_WORDS | {"primary", "secondary", "gleason", "isup", "cores"}
-    filled = [cell for cell in line if cell]
-    return len(filled) > 1 and all(words_of(cell) and set(words_of(cell)) <= known for cell in filled)
-
-
-def _is_row_of_sides(line: list[str]) -> bool:
-    return {"left", "right"} <= {cell.casefold() for cell in line}
-
-
-def _joined(upper: list[str], lower: list[str]) -> list[str]:
-    """Two header lines as one. A merged cell of the upper line spans the places that follow it."""
-    headings = []
-    span = ""
-    for above, below in zip_longest(upper, lower, fillvalue=""):
-        divides = read_columns([below])[0].role in GRADE_ROLES and not re.search("target|lesion", below.casefold())
-        span = above or (span if divides else "")
-        headings.append(f"{span} {below}".strip())
-    return headings
