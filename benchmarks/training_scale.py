@@ -41,6 +41,8 @@ class Cost:
     training_own_mb: float = 0.0
     resident_mb: float = 0.0
     disk_mb: float = 0.0
+    mappings: int = 0
+    """Linux allows a process 65,530 by default."""
 
 
 def write_exams(folder: Path, count: int) -> None:
@@ -99,6 +101,7 @@ def train(data: Path, run: Path) -> Cost:
             if any(line.startswith(_PREPARED) for line in log.read_text().splitlines()):
                 cost.preparing_s = time.perf_counter() - started
                 cost.disk_mb = _cache_mb(process.pid, run)
+                cost.mappings = len(Path(f"/proc/{process.pid}/maps").read_text().splitlines())
         time.sleep(_SAMPLE_EVERY_S)
     if process.returncode:
         sys.exit(log.read_text())
@@ -109,8 +112,8 @@ def train(data: Path, run: Path) -> Cost:
 def main(work: Path, counts: list[int]) -> None:
     """Prints a row for each count, and what each further exam costs."""
     print(f"{os.cpu_count()} cores; exams of {_SHAPE} voxels; {_STEPS} steps")
-    print("| Exams | Preparing, s | Training, s | Own MB, preparing | Own MB, training | Resident MB | Disk MB |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
+    print("| Exams | Prepare, s | Train, s | Own MB, prepare | Own MB, train | Resident MB | Disk MB | Mappings |")
+    print("| --- " * 8 + "|")
     costs = []
     for count in counts:
         data = work / f"exams-{count}"

@@ -58,7 +58,7 @@ def evaluate(
     from dicomnode_prostate.pipeline import shipped_bundle
 
     settings = load_settings(config, models=models, device=device)
-    options = ReadOptions(_analysis_settings(settings), b_value, biopsy_within)
+    options = ReadOptions(analysis_settings(settings), b_value, biopsy_within)
     if out:
         check_report_folder(out)
     data_set = open_data(data, biopsies, options)
@@ -84,7 +84,8 @@ def evaluate(
         raise typer.Exit(Exit.NOT_ANALYSED)
 
 
-def _analysis_settings(settings: "Settings") -> "AnalysisSettings":
+def analysis_settings(settings: "Settings") -> "AnalysisSettings":
+    """The prostate pipeline's part of a node's settings."""
     from dicomnode.pipeline import load_pipeline
     from dicomnode_prostate.settings import AnalysisSettings
 

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from dicomnode.cli.operate import existing_node
 from dicomnode.errors import UsageError
 from dicomnode.system.console import say
 from dicomnode.system.options import Config, DataDir
@@ -17,10 +16,12 @@ def export_reviews(
     data_dir: DataDir = None,
 ) -> None:
     """Write the reports that readers released as a training set. The node may be running."""
+    from dicomnode.node.admin.existing import existing_node
+    from dicomnode.settings.model import load_settings
     from dicomnode_models.data import reviews
     from dicomnode_prostate.pipeline import ProstatePipeline
 
-    with existing_node(config, data_dir) as node:
+    with existing_node(load_settings(config, data_dir=data_dir)) as node:
         if not isinstance(node.pipeline, ProstatePipeline):
             raise UsageError(f"this exports prostate studies, but the settings name '{node.settings.pipeline}'")
         tally = reviews.export_reviews(node, out)

@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from dicomnode.errors import NodeError
+from dicomnode.errors import NodeError, UnusableImagesError
 from dicomnode.imaging.grid import Floats, Grid
 from dicomnode.imaging.limits import MAX_VOXELS
 from dicomnode.imaging.volume import Volume
@@ -52,6 +52,10 @@ class _ExamFile:
 
     def fault(self, problem: str) -> NodeError:
         return NodeError(f"{self.path}: {problem}")
+
+    def conflict(self, problem: str) -> UnusableImagesError:
+        """The user cannot mend it, so the exam is listed and skipped, and does not stop a run."""
+        return UnusableImagesError(f"{self.path}: {problem}")
 
     def dataset(self, key: str) -> h5py.Dataset:
         if not isinstance(self.file.get(key), h5py.Dataset):
@@ -193,13 +197,13 @@ def _directions(exam: _ExamFile, centres_mm: Mapping[tuple[str, str], Floats]) -
         for lower, upper in pairwise(centres_mm[side, level] for level in levels if (side, level) in centres_mm)
     ]
     if any(abs(step[_ACROSS]) <= abs(step[_BACK_TO_FRONT]) for step in leftwards):
-        raise exam.fault("its sextant masks do not put left and right along the first axis, so its front is unknown")
+        raise exam.conflict("its sextant masks do not put left and right along the first axis, so its front is unknown")
     sides = {int(np.sign(step[_ACROSS])) for step in leftwards}
     if sides not in ({1}, {-1}):
-        raise exam.fault("its sextant masks conflict on which side is the left, or are empty")
+        raise exam.conflict("its sextant masks conflict on which side is the left, or are empty")
     ends = {int(np.sign(step[_ALONG])) for step in upwards}
     if ends not in ({1}, {-1}):
-        raise exam.fault("its sextant masks conflict on which end is the apex, or are empty")
+        raise exam.conflict("its sextant masks conflict on which end is the apex, or are empty")
     return sides.pop(), ends.pop()
 
 
@@ -207,7 +211,7 @@ def _agreed(exam: _ExamFile, grade: int | None, attribute: str) -> int | None:
     """The file gives each grade twice. If they differ, its arrays are not in the order that their names say."""
     (repeated,) = exam.scores(attribute, 1)
     if None not in (grade, repeated) and grade != repeated:
-        raise exam.fault(f"its grades conflict: '{attribute}' is {repeated}, but the array of grades has {grade}")
+        raise exam.conflict(f"its grades conflict: '{attribute}' is {repeated}, but the array of grades has {grade}")
     return repeated if grade is None else grade
 
 

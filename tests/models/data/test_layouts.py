@@ -139,8 +139,9 @@ def changed_copy(exam, folder, change):
     ],
 )
 def test_ucsf_refuses_an_exam_that_contradicts_itself(ucsf_exam, tmp_path, change, message):
-    with pytest.raises(NodeError, match=f"10040446.hdf5: .*{message}"):
+    with pytest.raises(NodeError, match=f"10040446.hdf5: .*{message}") as raised:
         changed_copy(ucsf_exam, tmp_path, change).read()
+    assert isinstance(raised.value, UnusableImagesError) == ("conflict" in message)
 
 
 def test_a_ucsf_cancer_outside_the_boxes_leaves_the_targets_incomplete(ucsf_exam, tmp_path):

@@ -62,7 +62,8 @@ _HEDGED = re.compile(r"(?:\b(?:no|not|without|negative for|at least|less than)\b
 _BRACKETS = re.compile(r"\(([^()]*)\)")
 _CLAUSE_END = re.compile(r"[;()\[\]]|,(?!\d)|(?<!prev)\. |(?=\bnow\b)|(?=\bprev\w*\.? (?:gleason|gs|gg|isup|\d))")
 _EARLIER = re.compile(
-    r"^[ -]*(?:on )?(?:prev\w*|prior|earlier|formerly|was(?= (?:gleason|gs|gg|isup|benign|\d))|history of|h/o|hx|last time|in (?:19|20)\d\d)\b"
+    r"^[ -]*(?:on )?(?:prev\w*|prior|earlier|formerly|history of|h/o|hx|last time|in (?:19|20)\d\d)\b"
+    r"|^ *was (?:gleason|gs|gg|isup|benign|\d)"
     r"|\b(?:previously|last time|in (?:19|20)\d\d) *$"
 )
 _ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "v": "5"}
