@@ -1,9 +1,9 @@
 """What a pipeline picks from a study and why, and the one decision on whether a study can be analysed."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Protocol
 
 from dicomnode.clinical import Offer
 from dicomnode.errors import MIXED_PATIENTS
@@ -134,9 +134,6 @@ class Choice:
                 )
             )
         return rows
-
-    def table(self, study: Study) -> list[dict[str, Any]]:
-        return [asdict(row) for row in self.rows(study)]
 
 
 class Chooser(Protocol):

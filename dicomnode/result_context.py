@@ -135,7 +135,7 @@ class ResultContext:
     def _patient_and_study(self) -> PatientAndStudy:
         return PatientAndStudy(self.identity.read_attributes())
 
-    def finish(self, dataset: Dataset, added_text: str = "") -> None:
+    def finish(self, dataset: Dataset) -> None:
         """Joins an object to its patient and study, and names the equipment. Nothing may change it afterwards.
 
         The images' character set is kept wherever it can be, as some archives match names byte for byte.

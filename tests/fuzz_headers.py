@@ -12,12 +12,13 @@ from functools import partial
 
 import atheris
 
-with atheris.instrument_imports(include=["dicomnode", "dicomnode_prostate", "pydicom.filereader", "pydicom.values"]):
+with atheris.instrument_imports(include=["dicomnode", "dicomnode_prostate"]):
     from dicomnode.errors import UnusableImagesError
-    from dicomnode.imaging.header import content_digest
+    from dicomnode.imaging.digest import read_header_and_digest
     from dicomnode.imaging.instance import Instance
-    from dicomnode.imaging.parsing import DAMAGE
+    from dicomnode.imaging.parsing import DamagedObjectError
     from dicomnode.imaging.study import Study
+    from dicomnode.result_context import copied_digest
     from dicomnode_prostate.selection.series import choose
 
 
@@ -36,11 +37,12 @@ def stacked(instance):
 def try_one(content):
     try:
         instance = Instance.from_opener(partial(io.BytesIO, content))
-        content_digest(instance.read(), instance.header)
-    except DAMAGE:
+        read_header_and_digest(io.BytesIO(content))
+    except DamagedObjectError:
         return
     study = Study.of(stacked(instance))
     choose(study)
+    copied_digest(instance)
     for stack in study.series[0].stacks[:1]:
         with contextlib.suppress(UnusableImagesError):
             stack.read_volumes()

@@ -8,8 +8,6 @@ import hashlib
 from collections.abc import Iterable
 from typing import IO
 
-from pydicom import Dataset
-
 from dicomnode.imaging.attributes import Attributes
 from dicomnode.imaging.header import Header, header_of
 from dicomnode.imaging.parsing import DicomFile
@@ -40,11 +38,6 @@ def read_header_and_digest(file: IO[bytes]) -> tuple[Header, str]:
     attributes = Attributes.of_file(opened)
     header = header_of(attributes, opened.transfer_syntax)
     return header, digest_of(header, attributes, opened.pixel_chunks())
-
-
-def content_digest(dataset: Dataset, header: Header) -> str:
-    """The digest of an object that pydicom holds."""
-    return digest_of(header, Attributes.of_dataset(dataset), [dataset.get("PixelData") or b""])
 
 
 def digest_of(header: Header, attributes: Attributes, pixel_chunks: Iterable[bytes]) -> str:

@@ -286,13 +286,3 @@ def _is_orthonormal(orientation: Numbers) -> bool:
 
 def _dot(first: Numbers, second: Numbers) -> float:
     return sum(a * b for a, b in zip(first, second, strict=True))
-
-
-def content_digest(dataset: Dataset, header: Header) -> str:
-    from dicomnode.imaging import digest
-
-    return digest.content_digest(dataset, header)
-
-
-def pixel_part(digest: str) -> str:
-    return digest.split("-")[1]

@@ -29,6 +29,7 @@ class Difference(StrEnum):
     B_VALUE = "with another b-value"
     IMAGE_TYPE = "of another image type"
     ECHO_TIME = "with another echo time"
+    COMPRESSION = "with other compression"
     COPY = "identical to one that is used"
 
 
@@ -96,5 +97,6 @@ def difference(image: Header, reference: Header) -> Difference:
         (image.image_type == reference.image_type, Difference.IMAGE_TYPE),
         (same_b_value(image.b_value, reference.b_value), Difference.B_VALUE),
         (same_echo_time(image, reference), Difference.ECHO_TIME),
+        (image.is_lossy == reference.is_lossy, Difference.COMPRESSION),
     )
     return next((kind for is_same, kind in checks if not is_same), Difference.COPY)

@@ -37,7 +37,6 @@ _LIBRARY_ERRORS = (
     ValueError,
     struct.error,
 )
-DAMAGE = (*_LIBRARY_ERRORS, OSError)
 
 _PREAMBLE_BYTES = 128
 _PREFIX = b"DICM"

@@ -29,7 +29,8 @@ class Patient:
     def key(self) -> tuple[str, str, str]:
         """Equal whatever the letter case, the marks between the parts of the name, and the form of the date."""
         name = re.sub(r"\s*[,^]\s*", "^", self.name.casefold()).rstrip("^= ")
-        return self.id, name, valid_date(self.birth_date)
+        digits = re.sub(r"\D", "", self.birth_date).lstrip("0")
+        return self.id, name, valid_date(self.birth_date) or digits
 
     def may_be(self, other: "Patient") -> bool:
         """Whether nothing contradicts that both are one person. Workstations respell names, and leave things out."""

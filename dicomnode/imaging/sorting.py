@@ -71,7 +71,11 @@ def _same_plane(first: Instance, second: Instance) -> bool:
 
 
 def _same_contrast(first: Instance, second: Instance) -> bool:
-    return first.header.image_type == second.header.image_type and likeness.same_echo_time(first.header, second.header)
+    return (
+        first.header.image_type == second.header.image_type
+        and first.header.is_lossy == second.header.is_lossy
+        and likeness.same_echo_time(first.header, second.header)
+    )
 
 
 def _with_passes_joined(contrasts: list[Group]) -> list[Group]:

@@ -198,6 +198,22 @@ def one_pass_lost(exam):
     store(exam.t2, SpacingBetweenSlices="3")
 
 
+@faulty("every second slice is in series")
+def passes_as_two_series(exam):
+    more = copied(exam.t2, "above")
+    for dataset in more:
+        dataset.ImagePositionPatient[2] += 30
+    slices = exam.t2 + more
+    exam.t2 = copied(slices[::2], "even", 4, InstanceNumber=1) + copied(slices[1::2], "odd", 5, InstanceNumber=1)
+    store(exam.t2, SpacingBetweenSlices="3")
+
+
+@faulty("each of its images has its own Series Instance UID")
+def series_uid_by_image(exam):
+    for number, dataset in enumerate(exam.all):
+        dataset.SeriesInstanceUID = f"1.2.3.{number + 1}"
+
+
 @faulty("its frame of reference is not the T2's")
 def patient_moved_to_another_frame(exam):
     store(exam.adc + exam.high_b, FrameOfReferenceUID="1.2.34")
@@ -353,6 +369,12 @@ def some_slices_again_and_compressed(exam):
     exam.more = copied([exam.t2[0], exam.adc[4], exam.high_b[-1]], "again")
     for dataset in exam.more:
         dataset.compress(uid.RLELossless, generate_instance_uid=False)
+
+
+@harmless
+def lossy_copies_in_the_series(exam):
+    exam.more = copied(exam.t2, "lossy", LossyImageCompression="01")
+    change_pixels(exam.more, lambda pixels: pixels // 8 * 8)
 
 
 @harmless

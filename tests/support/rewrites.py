@@ -12,7 +12,7 @@ from pathlib import Path
 from pydicom import Dataset, dcmread, uid
 
 from tests.support import needs
-from tests.support.studies import encoded, repeated, series
+from tests.support.studies import encoded
 
 
 def _facts(dataset):
@@ -191,15 +191,6 @@ def lacking(kind, datasets):
     if kind == "adc":
         return [one for one in datasets if "ADC" not in one.ImageType]
     return [one for one in datasets if "CALC" not in one.SeriesDescription and "1400" not in one.SeriesDescription]
-
-
-def tenfold(datasets):
-    """With nine more copies of every image, in series that are not chosen."""
-    numbers = sorted({dataset.SeriesNumber for dataset in datasets})
-    copies = (
-        repeated(series(datasets, n), 100 * turn + n, SeriesTime="000000") for turn in range(1, 10) for n in numbers
-    )
-    return datasets + [dataset for one in copies for dataset in one]
 
 
 HEADERS = {

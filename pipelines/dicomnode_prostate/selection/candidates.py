@@ -65,9 +65,23 @@ class Candidates:
         longest = self._longest[role, self.protocol(stack)]
         if len(stack) < _MIN_SHARE_OF_LONGEST * longest:
             return f"it has only {len(stack)} slices where a like series has {longest}"
+        other_pass = self._other_pass(stack)
+        if other_pass:
+            return f"every second slice is in series {other_pass.header.series_number}"
         # Positions in another frame of reference say nothing about where the T2's voxels are.
         if role is not Role.T2 and t2 and self._in_other_frames(stack, t2):
             return "its frame of reference is not the T2's"
+        return None
+
+    def _other_pass(self, stack: Stack) -> Stack | None:
+        """Some exports make a series of each interleaved pass. Either alone has twice the step that it states."""
+        step_mm = stack.grid.spacing_mm[0]
+        if not likeness.is_near(stack.header.slice_step_mm, step_mm / 2, 0.02):
+            return None
+        for other in self._stacks:
+            offset = np.dot(np.subtract(other.plane.position_lps_mm, stack.plane.position_lps_mm), stack.normal)
+            if self.protocol(other) is self.protocol(stack) and abs(abs(offset) / step_mm - 0.5) < 0.1:
+                return other
         return None
 
     def _in_other_frames(self, stack: Stack, t2: Stack) -> bool:

@@ -8,6 +8,7 @@ from dicomnode_prostate.selection.inputs import HIGH_B, MIN_B_TO_EXTRAPOLATE, TA
 from dicomnode_prostate.selection.roles import Role, is_axial, role_of_image, rule_for
 from dicomnode_prostate.settings import SeriesRule
 
+_SERIES_UID_BY_IMAGE = "each of its images has its own Series Instance UID"
 _INPUT_OF_ROLE = {Role.T2: "t2", Role.ADC: "adc", Role.DIFFUSION: "high_b"}
 _INPUT_WORDS = {"t2": "the T2", "adc": "the ADC", "high_b": "the high-b image"}
 
@@ -35,9 +36,12 @@ def missing(study: Study, inputs: Inputs) -> list[str]:
     """Each input that the study lacks, with the fault of the latest series that could have been it."""
 
     def lacking(what: str, *roles: Role) -> str:
-        faults = [(series, _fault(series, roles, inputs)) for series in reversed(study.series)]
-        named = (f"no usable {what} (series {series.header.series_number}: {why})" for series, why in faults if why)
-        return next(named, f"no {what}")
+        for series in reversed(study.series):
+            why = _fault(series, roles, inputs)
+            if why:
+                why = _SERIES_UID_BY_IMAGE if _is_split_by_image(series, study) else why
+                return f"no usable {what} (series {series.header.series_number}: {why})"
+        return f"no {what}"
 
     found = [] if inputs.t2 else [lacking("axial T2 series", Role.T2)]
     if not (inputs.has_adc or inputs.has_high_b or inputs.weighted):
@@ -53,7 +57,8 @@ def notes(study: Study, inputs: Inputs) -> list[str]:
     """Faults of the images that did not stop the analysis, and may have changed it."""
     found = []
     stacks = inputs.by_name.values()
-    lossy = sorted({stack.header.series_number for stack in stacks if any(i.header.is_lossy for i in stack.instances)})
+    headers = [image.header for stack in stacks for image in stack.instances]
+    lossy = sorted({header.series_number for header in headers if header.is_lossy})
     if lossy:
         listed = ", ".join(map(str, lossy))
         found.append(f"The images of series {listed} went through lossy compression, which can hide small lesions.")
@@ -66,8 +71,18 @@ def notes(study: Study, inputs: Inputs) -> list[str]:
             found.append(f"Series {number} was used in part, without {series.left_out(used)}.")
         elif not used and _has_faulty_headers(series):
             why = _fault(series, INPUT_ROLES, inputs)
-            found += [f"Series {number} was not used: {why}."] if why else []
+            if why:
+                found.append(f"Series {number} was not used: {why}.")
     return found
+
+
+def _is_split_by_image(series: Series, study: Study) -> bool:
+    """As a careless anonymiser leaves it."""
+    name = (series.header.series_number, series.header.series_description)
+    namesakes = [
+        other for other in study.series if (other.header.series_number, other.header.series_description) == name
+    ]
+    return len(namesakes) > 2 and all(len(other.instances) == 1 for other in namesakes)
 
 
 def _has_faulty_headers(series: Series) -> bool:
