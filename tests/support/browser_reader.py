@@ -96,17 +96,19 @@ class Reader:
             self.window.press("ArrowUp" if steps > 0 else "ArrowDown")
         self.drawn()
 
-    def on_screen(self, panel, viewer, point_lps_mm):
-        """Where a radiologist expects a point, before any zoom or pan: the patient's left on the right, back below."""
+    def on_screen(self, panel, viewer, points_lps_mm):
+        """Where a radiologist expects points, before any zoom or pan. It gives [x, y] for each."""
         box = self.box(f"[data-panel={panel}] canvas")
         pixels_per_mm = min(box["width"], box["height"]) / viewer.field_mm
-        directions = viewer.grid.steps_lps_mm / viewer.grid.spacing_mm[:, None]
-        _, to_back, to_left = directions @ (np.asarray(point_lps_mm) - viewer.centre_lps_mm)
-        assert directions[2, 0] > 0.8
-        assert directions[1, 1] > 0.8
-        x = box["x"] + box["width"] / 2 + to_left * pixels_per_mm
-        y = box["y"] + box["height"] / 2 + to_back * pixels_per_mm
-        return float(x), float(y)
+        axes = viewer.grid.steps_lps_mm / viewer.grid.spacing_mm[:, None]
+        to_left, to_back, to_head = (axes[abs(axes[:, n]).argmax()] for n in range(3))
+        assert min(to_left[0], to_back[1], to_head[2]) > 0.8
+        right_and_down = {"sagittal": (to_back, -to_head), "coronal": (to_left, -to_head)}.get(
+            panel, (to_left, to_back)
+        )
+        offsets_mm = (np.asarray(points_lps_mm) - viewer.centre_lps_mm) @ np.transpose(right_and_down)
+        middle = [box["x"] + box["width"] / 2, box["y"] + box["height"] / 2]
+        return (offsets_mm * pixels_per_mm + middle).tolist()
 
     def screenshot(self, name):
         """At a laptop's width, a workstation's and a phone's."""

@@ -21,7 +21,7 @@ export class Panel {
     this.canvas = element.querySelector("canvas");
     element.dataset.panel = this.isAxial ? series.description.key : plane.name;
     const label = series.description.label;
-    this.#caption("name", this.isAxial ? label : `${label}, ${plane.name} reformat`);
+    this.#caption("name", this.isAxial ? label : plane.title);
     this.#caption("left", plane.left);
     this.#caption("right", plane.right);
   }
@@ -135,7 +135,7 @@ export class Panel {
     context.lineWidth = isSelected ? 2 : 1.25;
     context.setLineDash(layer.rejected ? [3, 4] : []);
     context.stroke(path);
-    if (layer.kind === "item") drawLabel(context, layer, loops.flat());
+    if (layer.kind === "item" && this.isAxial) drawLabel(context, layer, loops.flat());
     if (isSelected && this.viewer.isPainting) {
       context.globalAlpha = 0.12;
       context.fill(path);

@@ -7,9 +7,10 @@ export function bindReport(root, editor, release) {
   const draft = editor.draft;
   let rendered = null;
   let shownKey = null;
+  let lastUsed = null;
 
   const render = () => {
-    if (rendered !== draft.saved.html) patch(root, draft.saved.html);
+    if (rendered !== draft.saved.html) keepingInPlace(lastUsed, () => patch(root, draft.saved.html));
     if (rendered === null) rememberName(root.querySelector("#reviewer"));
     rendered = draft.saved.html;
     showChoices(root, draft.content);
@@ -29,7 +30,8 @@ export function bindReport(root, editor, release) {
     if (event.detail > 1) return;
     const owner = event.target.closest("[data-owner]")?.dataset.owner;
     const button = event.target.closest("button");
-    if (event.target.closest(".item") && owner !== editor.selectedKey) editor.show(owner);
+    lastUsed = event.target;
+    if (event.target.closest(".item") && owner !== editor.selectedKey) keepingInPlace(lastUsed, () => editor.show(owner));
     if (button) press(button, owner, editor, release);
   });
   root.addEventListener("input", ({ target }) => {
@@ -40,6 +42,14 @@ export function bindReport(root, editor, release) {
       if (!target.matches(":focus-visible")) target.blur();
     }
   });
+}
+
+/** Text above a button may grow or shrink. The next click must not land on another button because of that. */
+function keepingInPlace(element, change) {
+  const scroller = element?.closest(".scrolling");
+  const topBefore = element?.getBoundingClientRect().top;
+  change();
+  if (scroller && element.checkVisibility()) scroller.scrollTop += element.getBoundingClientRect().top - topBefore;
 }
 
 function isBesideImages(root) {

@@ -4,8 +4,8 @@
 /** `x` and `y` are the grid's axes that run right and down, or up where `ySign` is -1. */
 export const PLANES = {
   axial: { name: "axial", normal: 0, x: 2, y: 1, ySign: 1, left: "R", right: "L" },
-  sagittal: { name: "sagittal", normal: 2, x: 1, y: 0, ySign: -1, left: "A", right: "P" },
-  coronal: { name: "coronal", normal: 1, x: 2, y: 0, ySign: -1, left: "R", right: "L" },
+  sagittal: { name: "sagittal", title: "Sagittal reformat", normal: 2, x: 1, y: 0, ySign: -1, left: "A", right: "P" },
+  coronal: { name: "coronal", title: "Coronal reformat", normal: 1, x: 2, y: 0, ySign: -1, left: "R", right: "L" },
 };
 
 export class Series {
