@@ -115,6 +115,8 @@ def _fit(network, samples, patch, recipe, seed):
     rng = np.random.default_rng(seed)
     optimiser = torch.optim.Adam(network.parameters(), 1e-2)
     shape = np.array((1, *patch)[-3:])
+    if not recipe.steps:
+        _balance_classes(network)
     for step in range(recipe.steps):
         optimiser.param_groups[0]["lr"] = 1e-2 * min(1, 2 * (1 - step / recipe.steps))
         images, labels = samples[step % len(samples)]
@@ -129,6 +131,13 @@ def _fit(network, samples, patch, recipe, seed):
         optimiser.zero_grad()
         _loss(scores, crop[:, -1].long(), recipe).backward()
         optimiser.step()
+
+
+def _balance_classes(network):
+    """Else one class of an untrained network wins everywhere, and any two results agree."""
+    for weight in network.state_dict().values():
+        if weight.ndim == 5 and weight[0, 0].numel() == 1 and weight.shape[1] > 1:
+            weight -= weight.mean(dim=1, keepdim=True)
 
 
 def _loss(scores, labels, recipe):
