@@ -16,7 +16,7 @@ from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Network
 from dicomnode_models.importing.formats import find_model, read_model
 from dicomnode_models.importing.source import ImportOptions
-from dicomnode_prostate.analysis.outside import predict, winning_classes
+from dicomnode_prostate.analysis.outside import predict
 from tests.support import outside_models as packages
 from tests.support.outside_models import Recipe, transform
 
@@ -81,9 +81,7 @@ def compare(name: str, data: Path, studies: list[Path], untilted: bool, folder: 
         t2 = packages.untilted(t2) if untilted and not recipe.lesions else t2
         t2 = _inside_a_circle(t2) if recipe.masked else t2
         prediction = predict(outside.plan, networks, t2, diffusion)
-        classes = winning_classes(
-            outside.plan, prediction.probabilities(tuple(map(slice, (0, 0, 0), prediction.grid.shape)))
-        )
+        classes = prediction.classes(tuple(map(slice, (0, 0, 0), prediction.grid.shape)))
         ours = classes if recipe.regions else np.maximum(classes, 1) - 1
         labels = own_predictor(packages.write_images(t2, diffusion, recipe, folder / "study" / "study"))
         theirs = Volume.from_sitk(labels).resampled_labels(prediction.grid).voxels

@@ -20,7 +20,7 @@ from dicomnode.system.cores import usable_cores
 from dicomnode_models.importing.formats import find_model, read_model
 from dicomnode_models.importing.source import ImportOptions
 from dicomnode_prostate.analysis.analyser import ProstateAnalyser
-from dicomnode_prostate.analysis.outside import detect_with_outside_model, predict, winning_classes
+from dicomnode_prostate.analysis.outside import detect_with_outside_model, predict
 from dicomnode_prostate.pipeline import shipped_bundle
 from tests.support import outside_models as packages
 from tests.support.outside_models import Recipe
@@ -62,7 +62,7 @@ def main() -> None:
     arguments = parser.parse_args()
     recipe = replace(SIZES[arguments.size], folds=arguments.folds, mirroring=arguments.mirroring)
     t2, diffusion = packages.read_exam(arguments.data / "studies" / "ProstateX-0000")
-    anatomy = ProstateAnalyser(shipped_bundle(), Compute("cpu")).outline(t2)
+    anatomy = ProstateAnalyser(shipped_bundle(), Compute("cpu")).outline(t2).anatomy
 
     with tempfile.TemporaryDirectory() as scratch:
         model = packages.train_nnunet_2(arguments.data, recipe, Path(scratch))
@@ -75,7 +75,7 @@ def main() -> None:
 
         def label_everything() -> None:
             prediction = predict(plan, networks, t2, diffusion)
-            winning_classes(plan, prediction.probabilities(tuple(slice(0, size) for size in prediction.grid.shape)))
+            prediction.classes(tuple(slice(0, size) for size in prediction.grid.shape))
 
         theirs = _timed("nnU-Net", lambda: own_predictor(paths))
         served = _timed("The node", lambda: detect_with_outside_model(plan, networks, t2, diffusion, anatomy))

@@ -25,6 +25,7 @@ Spacing = tuple[Millimetres | None, Millimetres | None, Millimetres | None]
 """For each array axis. None keeps the image's own spacing."""
 SplineOrder = Literal[0, 1, 3]
 """Nearest neighbour, linear, or a cubic spline."""
+Activation = Literal["softmax", "sigmoid", "none"]
 
 
 class Channel(StrEnum):
@@ -144,9 +145,11 @@ class Patches(_Part):
 class Readout(_Part):
     """How the network's outputs become probabilities on the T2's voxels."""
 
-    activation: Literal["softmax", "sigmoid", "none"] = "softmax"
+    activation: Activation = "softmax"
     activate_first: bool = False
     """Whether the activation comes before the resampling."""
+    choose_first: bool = False
+    """Whether a gland model's classes are chosen before the resampling, which is then by nearest neighbour."""
     order: Literal[0, 1] = 1
     order_across_slices: Literal[0, 1] = 0
     """For the axis that a Resize step treated apart."""
@@ -156,6 +159,12 @@ class Readout(_Part):
     """The classes of a gland model of which only the largest connected part is kept."""
     lesion_threshold: float | None = 0.5
     """A lesion is outlined at this probability where it reaches it. Else the outline depends on the lesion's peak."""
+
+    @model_validator(mode="after")
+    def _classes_are_never_blended(self) -> Self:
+        if self.choose_first and (self.order or self.order_across_slices):
+            raise ValueError("choose_first needs an order of 0")
+        return self
 
 
 class OutsidePlan(_Part):

@@ -19,6 +19,7 @@ from dicomnode_models.importing.source import (
 )
 from dicomnode_models.options import require
 from dicomnode_prostate.outside_plan import (
+    Activation,
     Directions,
     IntensityStep,
     Label,
@@ -92,7 +93,7 @@ def read_model(path: Path, options: ImportOptions) -> OutsideModel:
         labels = (Label.BACKGROUND, *labels_of(description.labels[1:], channels, options))
     else:
         labels = labels_of(description.labels, channels, options)
-    activation = "softmax" if has_background else "sigmoid"
+    activation: Activation = "softmax" if has_background else "sigmoid"
     plan = OutsidePlan(
         name=shown_name(description.name or path.stem),
         members=tuple(files),

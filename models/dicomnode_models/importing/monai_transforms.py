@@ -8,7 +8,7 @@ import numpy as np
 from monai import inferers, transforms
 
 from dicomnode.errors import NodeError
-from dicomnode_prostate.outside_plan import Crop, Patches, Readout, Rescale, Respace, Step, Stretch, ZScore
+from dicomnode_prostate.outside_plan import Activation, Crop, Patches, Readout, Rescale, Respace, Step, Stretch, ZScore
 
 _WITHOUT_EFFECT = (
     transforms.LoadImaged,
@@ -73,10 +73,11 @@ def _respace(part: transforms.Spacingd, current_axes: str, final_axes: str) -> R
     by_direction = {}
     for direction, size_mm in zip(current_axes, given_mm, strict=False):
         by_direction[direction] = by_direction[_OPPOSITE[direction]] = float(size_mm) if size_mm > 0 else None
+    first, second, third = list(final_axes)
     return Respace(
-        spacing_mm=tuple(by_direction[direction] for direction in final_axes),
+        spacing_mm=(by_direction[first], by_direction[second], by_direction[third]),
         order=_ORDERS[part.mode[0]],
-        from_end=tuple(direction not in current_axes for direction in final_axes),
+        from_end=(first not in current_axes, second not in current_axes, third not in current_axes),
     )
 
 
@@ -97,7 +98,7 @@ def _intensity_steps(part: object, channels: int) -> list[Step]:
     if isinstance(part, transforms.NormalizeIntensityd):
         normaliser = part.normalizer
         if normaliser.subtrahend is None and normaliser.divisor is None:
-            voxels = "nonzero" if normaliser.nonzero else "all"
+            voxels: Literal["nonzero", "all"] = "nonzero" if normaliser.nonzero else "all"
             return [ZScore(channels=group, voxels=voxels) for group in groups(normaliser.channel_wise)]
         if normaliser.subtrahend is None or normaliser.divisor is None or normaliser.nonzero:
             raise _unsupported(part, " with these options")
@@ -139,7 +140,7 @@ def _fixed_range(part: transforms.ScaleIntensityRanged, channels: tuple[int, ...
 
 def translate_inferer(inferer: object) -> Patches:
     """Only sliding windows over three axes are known."""
-    if type(inferer) is not inferers.SlidingWindowInferer:
+    if not isinstance(inferer, inferers.SlidingWindowInferer) or isinstance(inferer, inferers.SliceInferer):
         raise _unsupported(inferer)
     size = np.broadcast_to(inferer.roi_size, 3) if np.ndim(inferer.roi_size) == 0 else np.array(inferer.roi_size)
     is_even = np.ptp(inferer.overlap) == 0 and np.ptp(inferer.sigma_scale) == 0
@@ -155,17 +156,19 @@ def translate_inferer(inferer: object) -> Patches:
 
 def translate_postprocessing(chain: Sequence[object], classes: int) -> Readout:
     """A bundle that chooses the class before it resamples, or that never resamples, is read by nearest neighbour."""
-    activation = None
+    activation: Activation | None = None
     activate_first = False
     is_discrete = False
     by_largest = False
-    order = 0
+    order: Literal[0, 1] = 0
+    choose_first = True
     largest_part_of: tuple[int, ...] = ()
     for part in chain:
         if isinstance(part, transforms.Activationsd) and not part.other[0]:
             activation = "sigmoid" if part.sigmoid[0] else "softmax"
         elif isinstance(part, transforms.Invertd):
             activate_first = activation is not None
+            choose_first = is_discrete
             order = 0 if is_discrete or part.nearest_interp[0] else 1
         elif isinstance(part, transforms.AsDiscreted):
             if part.threshold[0] is not None and (part.threshold[0] != 0.5 or activation is None):
@@ -181,6 +184,7 @@ def translate_postprocessing(chain: Sequence[object], classes: int) -> Readout:
     return Readout(
         activation=activation,
         activate_first=activate_first,
+        choose_first=choose_first,
         order=order,
         overlapping=activation == "sigmoid" and not by_largest,
         largest_part_of=largest_part_of,

@@ -1,6 +1,7 @@
 """What the user asks of an import, and what each reader of a model hands back."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,8 +43,8 @@ class OutsideModel:
 
 
 def shown_name(*words: str) -> str:
-    """A model's name, short enough for DICOM."""
-    return " ".join(words)[:MAX_NAME_LENGTH].strip()
+    """A model's name on one line, short enough for DICOM, where a backslash would divide it."""
+    return re.sub(r"[\s\\\x00-\x1f]+", " ", " ".join(words)).strip()[:MAX_NAME_LENGTH].strip()
 
 
 def read_text(path: Path) -> str:

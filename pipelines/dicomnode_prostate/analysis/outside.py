@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import cc3d
 import numpy as np
-from numpy.typing import NDArray
 
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Box, Floats, Grid, Mask, bounding_box
@@ -83,7 +82,7 @@ def outline_with_outside_model(
     `built_in` is the outline of the node's own networks. It has shown that there is a prostate, and where. It also
     gives the zones, if the model has none.
     """
-    classes = _classes_of_gland(plan, predict(plan, networks, t2, diffusion), built_in.gland)
+    classes = _classes_of_gland(predict(plan, networks, t2, diffusion), built_in.gland)
     upright = t2.grid.upright()
     margin_voxels = np.array([1, *(REGION_MARGIN_MM / upright.spacing_mm[1:])])
     region = upright.cropped(upright.box_around(classes.grid.cropped(bounding_box(classes.voxels > 0)), margin_voxels))
@@ -94,7 +93,7 @@ def outline_with_outside_model(
     return OutsideOutline(anatomy, _compare_with_built_in(anatomy, built_in))
 
 
-def _classes_of_gland(plan: OutsidePlan, prediction: Prediction, expected: Volume) -> Volume:
+def _classes_of_gland(prediction: Prediction, expected: Volume) -> Volume:
     """In the connected part that lies most in the expected gland, 1 + each voxel's class. Elsewhere 0."""
     grid = prediction.grid
     margin_mm = _FIRST_MARGIN_MM
@@ -102,7 +101,7 @@ def _classes_of_gland(plan: OutsidePlan, prediction: Prediction, expected: Volum
     while True:
         box = grid.box_around(around, margin_mm / grid.spacing_mm)
         part = grid.cropped(box)
-        classes = winning_classes(plan, prediction.probabilities(box))
+        classes = prediction.classes(box)
         components = cc3d.connected_components(classes > 0, connectivity=26)
         overlaps = np.bincount(components[expected.resampled_labels(part).voxels], minlength=2)
         if overlaps[1:].max() < _MIN_SHARE_OF_GLAND * overlaps.sum():
@@ -112,21 +111,6 @@ def _classes_of_gland(plan: OutsidePlan, prediction: Prediction, expected: Volum
             return Volume(classes * gland, part)
         around = part
         margin_mm *= 2
-
-
-def winning_classes(plan: OutsidePlan, probabilities: Floats) -> NDArray[np.uint8]:
-    """1 + the winning class of each voxel, or 0 where that is background."""
-    codes = np.array([0 if label is Label.BACKGROUND else 1 + n for n, label in enumerate(plan.labels)], np.uint8)
-    classes = np.zeros(probabilities.shape[1:], np.uint8)
-    if plan.readout.overlapping:
-        for number in np.flatnonzero(codes):
-            classes[probabilities[number] > 0.5] = codes[number]
-    else:
-        classes = codes[probabilities.argmax(axis=0)] * probabilities.any(axis=0)
-    for number in plan.readout.largest_part_of:
-        of_class = classes == 1 + number
-        classes[of_class & (cc3d.largest_k(of_class, k=1, connectivity=26) == 0)] = 0
-    return classes
 
 
 def _is_cut_off(mask: Mask, box: Box, grid: Grid) -> bool:

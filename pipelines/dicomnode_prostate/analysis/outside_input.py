@@ -137,7 +137,9 @@ def _target_spacing_mm(prepared: ModelInput, step: Resize | Respace) -> Floats:
 def _resize(prepared: ModelInput, step: Resize) -> ModelInput:
     target_mm = _target_spacing_mm(prepared, step)
     shape = np.maximum(np.round(prepared.spacing_mm / target_mm * prepared.shape), 1).astype(int)
-    positions = list(map(_stretched, map(np.arange, shape), prepared.shape / shape))
+    positions = [
+        _stretched(np.arange(size, dtype=float), old / size) for size, old in zip(shape, prepared.shape, strict=True)
+    ]
     slice_axis = _slice_axis(prepared.spacing_mm, target_mm, step.separate_slices)
 
     def resized(images: Floats, order: int, order_across_slices: int) -> Floats:

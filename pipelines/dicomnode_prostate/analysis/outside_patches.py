@@ -3,7 +3,9 @@
 import math
 from itertools import combinations, product
 
+import cc3d
 import numpy as np
+from numpy.typing import NDArray
 
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Box, Floats
@@ -11,10 +13,12 @@ from dicomnode.imaging.separable import Weights
 from dicomnode.inference import Ensemble
 from dicomnode_prostate.analysis.outside_input import ModelInput
 from dicomnode_prostate.analysis.outside_resampling import along_axes, interpolation_matrix
-from dicomnode_prostate.outside_plan import OutsidePlan, Patches, Readout
+from dicomnode_prostate.outside_plan import Label, OutsidePlan, Patches, Readout
 
 _MONAI_LEAST_WEIGHT = 1e-3
 _ROUNDING = 1e-3
+
+Classes = NDArray[np.uint8]
 
 
 class Prediction:
@@ -42,6 +46,26 @@ class Prediction:
     def probabilities(self, box: Box) -> Floats:
         """Shape (classes, *box), for a box of `grid`. They are all 0 where the model's crop left the image out."""
         readout = self._plan.readout
+        scores, matrices = self._scores_for(box)
+        if readout.activate_first:
+            probabilities = along_axes(_activate(scores, readout), matrices)
+        else:
+            probabilities = _activate(along_axes(scores, matrices), readout)
+        return probabilities * self._prepared.seen[box]
+
+    def classes(self, box: Box) -> Classes:
+        """For each voxel in a box of `grid`, 1 + the number of its class, or 0 for the background."""
+        readout = self._plan.readout
+        if not readout.choose_first:
+            return _winning_classes(self._plan, self.probabilities(box))
+        scores, matrices = self._scores_for(box)
+        classes = _winning_classes(self._plan, _activate(scores, readout))
+        return np.asarray(
+            along_axes(classes[None].astype(np.float32), matrices)[0] * self._prepared.seen[box], np.uint8
+        )
+
+    def _scores_for(self, box: Box) -> tuple[Floats, list[Weights]]:
+        """The scores that a box needs, at the model's spacing, and the matrices that take them to the box."""
         matrices = []
         needed = []
         for axis, part in enumerate(box):
@@ -53,13 +77,9 @@ class Prediction:
         # Such outputs would otherwise read as a gland without lesions.
         if not np.isfinite(scores).all():
             raise UnusableImagesError("the imported model gave values that are not numbers")
-        if readout.activation == "none" and (scores.min() < -_ROUNDING or scores.max() > 1 + _ROUNDING):
+        if self._plan.readout.activation == "none" and (scores.min() < -_ROUNDING or scores.max() > 1 + _ROUNDING):
             raise UnusableImagesError("the imported model is said to give probabilities, but gave other values")
-        if readout.activate_first:
-            probabilities = along_axes(_activate(scores, readout), matrices)
-        else:
-            probabilities = _activate(along_axes(scores, matrices), readout)
-        return probabilities * self._prepared.seen[box]
+        return scores, matrices
 
     def _back_to_source(self, axis: int, part: slice) -> Weights:
         prepared = self._prepared
@@ -117,7 +137,7 @@ def patch_weights(patches: Patches) -> Floats:
 
 
 def _meet(first: Box, second: Box) -> bool:
-    return all(a.start < b.stop and b.start < a.stop for a, b in zip(first, second, strict=True))
+    return all(this.start < that.stop and that.start < this.stop for this, that in zip(first, second, strict=True))
 
 
 def _activate(scores: Floats, readout: Readout) -> Floats:
@@ -127,3 +147,17 @@ def _activate(scores: Floats, readout: Readout) -> Floats:
         exponentials = np.exp(scores - scores.max(axis=0))
         return np.asarray(exponentials / exponentials.sum(axis=0))
     return scores
+
+
+def _winning_classes(plan: OutsidePlan, probabilities: Floats) -> Classes:
+    codes = [0 if label is Label.BACKGROUND else 1 + number for number, label in enumerate(plan.labels)]
+    classes = np.zeros(probabilities.shape[1:], np.uint8)
+    if plan.readout.overlapping:
+        for code in filter(None, codes):
+            classes[probabilities[code - 1] > 0.5] = code
+    else:
+        classes[:] = np.array(codes, np.uint8)[probabilities.argmax(axis=0)] * probabilities.any(axis=0)
+    for number in plan.readout.largest_part_of:
+        of_class = classes == 1 + number
+        classes[of_class & (cc3d.largest_k(of_class, k=1, connectivity=26) == 0)] = 0
+    return classes

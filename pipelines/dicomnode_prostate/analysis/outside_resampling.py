@@ -19,7 +19,7 @@ def interpolation_matrix(positions: Floats, size: int, order: int) -> Weights:
 
 
 def _cubic_matrix(positions: Floats, size: int) -> Weights:
-    knots = np.arange(-_SPLINE_PADDING, size + _SPLINE_PADDING)
+    knots = np.arange(-_SPLINE_PADDING, size + _SPLINE_PADDING, dtype=float)
     padding = linear_weights(size, knots)
     coefficients = np.linalg.solve(_cubic_b_spline(knots[:, None] - knots), padding)
     weights = _cubic_b_spline(positions[:, None] - knots) @ coefficients

@@ -14,7 +14,7 @@ from dicomnode.inference import Compute, load_networks
 from dicomnode_models.importing.formats import find_model, read_model
 from dicomnode_models.importing.source import ImportOptions
 from dicomnode_prostate.analysis.analyser import ProstateAnalyser
-from dicomnode_prostate.analysis.outside import predict, winning_classes
+from dicomnode_prostate.analysis.outside import predict
 from dicomnode_prostate.analysis.outside_input import prepare_input
 from dicomnode_prostate.outside_plan import Rescale
 from dicomnode_prostate.plan import Plan
@@ -45,7 +45,7 @@ def labels_of_both(bundle, predictor, exam, recipe, folder):
     plan = Bundle.open(bundle).read_plan(Plan)
     outside = plan.outside_gland or plan.outside_lesions
     prediction = predict(outside, load_networks(Bundle.open(bundle), outside.members, Compute("cpu")), *exam)
-    classes = winning_classes(outside, prediction.probabilities(tuple(slice(0, n) for n in prediction.grid.shape)))
+    classes = prediction.classes(tuple(slice(0, n) for n in prediction.grid.shape))
     theirs = Volume.from_sitk(predictor(packages.write_images(*exam, recipe, folder / "study")))
     return np.maximum(classes, 1) - 1, theirs.resampled_labels(prediction.grid)
 
@@ -100,9 +100,7 @@ def test_a_monai_bundle(data, exam, tmp_path):
     real_package("monai")
     recipe = Recipe(**vars(UNTRAINED) | {"spacing": (2.25, 3.7, 4.3)})
     exam = (packages.untilted(exam[0]), None)
-    configuration = packages.monai_configuration(recipe)
-    del configuration["postprocessing"]["transforms"][1]
-    model = packages.train_monai(data, recipe, tmp_path, configuration)
+    model = packages.train_monai(data, recipe, tmp_path)
     assert "runs the Python expressions" in dicomnode("import-model", model, "--out", tmp_path / "bundle").stderr
     assert_same_labels(
         *labels_of_both(tmp_path / "bundle", packages.monai_predictor(model), exam, recipe, tmp_path), recipe
