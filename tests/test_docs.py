@@ -5,10 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import numpy as np
 import pytest
+from typer.main import get_command
 
+from dicomnode.cli.main import app
 from dicomnode.node.routing import Routes
 from dicomnode.settings.model import Settings, load_settings
 from tests.support import release
@@ -66,3 +69,41 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs" / "README.md").read_text()
+    pages = [page.relative_to(ROOT / "docs").as_posix() for page in (ROOT / "docs").glob("*/*.md")]
+    assert len(pages) > 20
+    assert [page for page in pages if f"]({page})" not in index] == []
+
+
+def test_the_map_of_the_modules_has_the_layers_that_the_linter_checks():
+    page = (ROOT / "docs" / "reference" / "architecture.md").read_text()
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    layered = [contract for contract in contracts if "containers" in contract]
+    assert len(layered) == 4
+    for contract in layered:
+        section = page.split(f"### `{contract['containers'][0]}`\n")[1].split("\n#")[0]
+        first_cells = re.findall(r"^\| (`[^|]*)", section, re.MULTILINE)
+        drawn = [set(re.findall(r"\w+", cell)) for cell in first_cells]
+        assert drawn == [set(re.findall(r"\w+", layer)) for layer in contract["layers"]]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_file_that_a_page_names_exists(page):
+    named = re.findall(r"`((?:dicomnode|pipelines|tests|benchmarks|deploy|conformance|docs)/[\w./-]*)`", page.read_text())
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_and_option_that_a_page_shows_exists(page):
+    commands = get_command(app).commands
+    for name, rest in re.findall(r"(?:^|`)dicomnode ([a-z][a-z-]+)([^`#|\n]*)", code_in(page), re.MULTILINE):
+        assert name in commands
+        known = {flag for option in commands[name].params for flag in (*option.opts, *option.secondary_opts)}
+        assert set(re.findall(r"--[\w-]+", rest)) <= known | {"--help"}, name
+
+
+def code_in(page):
+    return "\n".join(re.findall(r"```.*?```|`[^`]*`", page.read_text(), re.DOTALL))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dicomnode.imaging.files import File
-from dicomnode.imaging.image_files import sidecars
+from dicomnode.imaging.sidecars import sidecars
 from dicomnode.system.content_key import content_key
 
 NOTHING_READABLE = "there is no readable DICOM file"
