@@ -74,7 +74,7 @@ def test_every_link_leads_somewhere(page):
 def test_the_index_lists_every_page():
     index = (ROOT / "docs" / "README.md").read_text()
     pages = [page.relative_to(ROOT / "docs").as_posix() for page in (ROOT / "docs").glob("*/*.md")]
-    assert len(pages) > 20
+    assert "reference/glossary.md" in pages
     assert [page for page in pages if f"]({page})" not in index] == []
 
 
@@ -92,7 +92,9 @@ def test_the_map_of_the_modules_has_the_layers_that_the_linter_checks():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_file_that_a_page_names_exists(page):
-    named = re.findall(r"`((?:dicomnode|pipelines|tests|benchmarks|deploy|conformance|docs)/[\w./-]*)`", page.read_text())
+    named = re.findall(
+        r"`((?:dicomnode|pipelines|tests|benchmarks|deploy|conformance|docs)/[\w./-]*)`", page.read_text()
+    )
     assert [path for path in named if not (ROOT / path).exists()] == []
 
 
