@@ -94,7 +94,8 @@ class Report:
         if self.is_recorded_in(self.result):
             return Progress.RELEASED
         if latest and self.is_recorded_in(latest):
-            return Progress.RELEASING if latest.state is ResultState.QUEUED else Progress.FAILED
+            is_under_way = latest.state in (ResultState.QUEUED, ResultState.READY)
+            return Progress.RELEASING if is_under_way else Progress.FAILED
         return Progress.CHANGED if self.result.clinical.review else Progress.DRAFT
 
     @property

@@ -1,4 +1,4 @@
-// The line at the top of the page that says what the visitor must know now.
+// The line at the foot of the window that says what the visitor must know now.
 
 const area = document.getElementById("alerts");
 
@@ -22,6 +22,10 @@ export function showAlert(topic, text, action = null) {
 
 export function clearAlert(topic) {
   find(topic)?.remove();
+}
+
+export function dismissAction(topic) {
+  return { label: "OK", run: () => clearAlert(topic) };
 }
 
 export function reloadAction(label) {

@@ -85,6 +85,7 @@ export class Draft extends EventTarget {
   #become(content) {
     this.content = content;
     this.#lastEditName = null;
+    if (this.isSaved && !this.#saving) this.fault = null;
     if (!this.isSaved) this.#saving ??= this.#saveAll().finally(() => (this.#saving = null));
     this.#announce();
   }

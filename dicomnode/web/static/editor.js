@@ -1,6 +1,6 @@
 // The reader's edits. Each changes the draft, and the viewer shows the result.
 
-import { clearAlert, showAlert } from "./alerts.js";
+import { clearAlert, dismissAction, showAlert } from "./alerts.js";
 import { getJson, sendJson } from "./requests.js";
 
 const ADDED_PREFIX = "added_";
@@ -134,7 +134,7 @@ export class Editor extends EventTarget {
     try {
       use(await ask());
     } catch (error) {
-      showAlert("edit", error.message, { label: "OK", run: () => clearAlert("edit") });
+      showAlert("edit", error.message, dismissAction("edit"));
     }
     this.isBusy = false;
     this.dispatchEvent(new Event("change"));

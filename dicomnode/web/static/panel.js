@@ -73,7 +73,6 @@ export class Panel {
       for (const layer of this.viewer.shownLayers) this.#drawLayer(context, layer);
       this.#drawGuides(context);
       this.#drawPointer(context);
-      this.element.dataset.drawn = this.index;
     }
     this.#writeCaptions();
   }
@@ -135,7 +134,7 @@ export class Panel {
     context.lineWidth = isSelected ? 2 : 1.25;
     context.setLineDash(layer.rejected ? [3, 4] : []);
     context.stroke(path);
-    if (layer.kind === "item" && this.isAxial) drawLabel(context, layer, loops.flat());
+    if (layer.kind === "item" && this === this.viewer.panels[0]) drawLabel(context, layer, loops.flat());
     if (isSelected && this.viewer.isPainting) {
       context.globalAlpha = 0.12;
       context.fill(path);

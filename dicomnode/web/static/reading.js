@@ -1,6 +1,6 @@
 // Puts the viewer, the draft and the report together, and keeps them true to what the node holds.
 
-import { clearAlert, reloadAction, showAlert } from "./alerts.js";
+import { clearAlert, dismissAction, reloadAction, showAlert } from "./alerts.js";
 import { Draft } from "./draft.js";
 import { Editor } from "./editor.js";
 import { bindGestures } from "./gestures.js";
@@ -49,6 +49,8 @@ export class Reading {
   async #loadSeries(viewer, series) {
     series.load(await getBytes(`${this.url}/images/${viewer.series.indexOf(series)}`));
     viewer.redraw();
+    // A browser's tools show this mark, and so does the benchmark of the page.
+    if (series === viewer.series[0]) requestAnimationFrame(() => performance.mark("first image"));
   }
 
   /** Takes the answer to a poll. `saveCount` is the draft's count when the poll was sent. */
@@ -83,7 +85,8 @@ export class Reading {
 
   #onDraftChange() {
     const { fault, saved, isSaved } = this.draft;
-    if (fault) this.#showRefusal("save", "Not saved.", fault);
+    const tryAgain = { label: "Try again", run: () => this.draft.refresh() };
+    if (fault) this.#showRefusal("save", "Not saved.", fault, tryAgain);
     else clearAlert("save");
     if (!isSaved) clearAlert("release");
     const diagram = this.root.querySelector("#diagram");
@@ -94,12 +97,12 @@ export class Reading {
     }
   }
 
-  #showRefusal(topic, lead, error) {
+  #showRefusal(topic, lead, error, action) {
     const text = `${lead} ${error.message}`;
     if (error.kind === "draft_changed") this.#offerCurrentDraft(text);
     else if (error.kind === "analysis_replaced") this.freeze(text, reloadAction("Reload"));
     else if (error.status === 401 || error.status === 403) this.freeze(text, reloadAction("Sign in"));
-    else showAlert(topic, text);
+    else showAlert(topic, text, action);
   }
 
   async #release(kind) {
@@ -113,7 +116,8 @@ export class Reading {
       await this.draft.refresh();
       this.onRelease();
     } catch (error) {
-      this.#showRefusal("release", error.status ? "Not released." : "The release may not have arrived.", error);
+      const lead = error.mayPass ? "The release may not have arrived." : "Not released.";
+      this.#showRefusal("release", lead, error, dismissAction("release"));
       if (error.kind === "name_needed") document.getElementById("reviewer").focus();
     } finally {
       this.#isReleasing = false;

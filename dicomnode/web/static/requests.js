@@ -11,8 +11,9 @@ export class RequestError extends Error {
     this.kind = kind;
   }
 
+  /** Whether the node was out of reach, by our own or a proxy's account. */
   get mayPass() {
-    return this.status === 0 || this.status >= 500;
+    return this.status === 0 || this.status > 500;
   }
 }
 

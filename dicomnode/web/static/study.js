@@ -1,6 +1,6 @@
 // The page of one study. It follows the study's state without ever reloading under a reader.
 
-import { clearAlert, reloadAction, showAlert, showLostContact } from "./alerts.js";
+import { clearAlert, dismissAction, reloadAction, showAlert, showLostContact } from "./alerts.js";
 import { patch } from "./patch.js";
 import { Reading } from "./reading.js";
 import { getJson, keepPolling, reviewerName, sendJson } from "./requests.js";
@@ -24,7 +24,7 @@ page.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-request]");
   if (!button || event.detail > 1 || isActing) return;
   if (button.dataset.confirm && !window.confirm(button.dataset.confirm)) return;
-  const dismiss = { label: "OK", run: () => clearAlert("request") };
+  const dismiss = dismissAction("request");
   isActing = true;
   try {
     const answer = await sendJson("POST", `${url}/${button.dataset.request}`, { study: studyKey, name: reviewerName() });
@@ -54,9 +54,9 @@ async function poll() {
   patch(document.getElementById("heading"), state.heading);
   patch(document.getElementById("records"), state.records);
   if (state.analysis_key === analysisKey) reading?.follow(state, saveCount);
-  else if (!reading) location.reload();
-  else if (state.analysis_key) outdated("The study has a new analysis. The one on screen cannot be released.", "Open it");
-  else outdated("The result on screen no longer stands.", "Reload");
+  // A first result has come, or the one on screen may no longer be shown. Neither interrupts a reader.
+  else if (!reading || !state.analysis_key) location.reload();
+  else outdated("The study has a new analysis. The one on screen cannot be released.", "Open it");
 }
 
 function outdated(text, label) {

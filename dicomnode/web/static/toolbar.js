@@ -74,6 +74,7 @@ function actionOf(event, root, keys, commands) {
 function showBrushTargets(viewer, select) {
   const editable = viewer.layers.filter((layer) => layer.editable && !layer.rejected);
   const options = editable.map((layer) => new Option(layer.label, layer.key));
+  if (!editable.includes(viewer.selectedLayer)) options.unshift(new Option("Choose an outline", viewer.selectedKey));
   const describe = (list) => String([...list].map((option) => [option.value, option.text]));
   if (describe(select.options) !== describe(options)) select.replaceChildren(...options);
   select.value = viewer.selectedKey;
