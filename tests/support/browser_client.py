@@ -8,8 +8,10 @@ from starlette.testclient import TestClient
 
 from dicomnode.web.app import create_app
 from dicomnode.web.secret import PageAddress, make_link, record_address
+from tests.support.bench import PACS
 
 URL = "http://127.0.0.1/"
+HELD = {"send_to": [], "destinations": [{"name": "chart", "address": PACS, "release": "held"}]}
 
 
 def page_of(bench, faults=list):

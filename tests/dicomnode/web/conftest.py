@@ -1,21 +1,22 @@
+import shutil
+
 import pytest
 
-from dicomnode.processing.processor import Processor
-from dicomnode.settings.model import Settings
-from tests.support.bench import HELD, Bench
-from tests.support.processes import ROOT
+from tests.support.bench import Bench
+from tests.support.browser_client import HELD
+from tests.support.node_toy import toy_processor
 
 
 @pytest.fixture(scope="session")
-def toy_processor():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "tests" / "support" / "toy")
-        return Processor(Settings(pipeline="full_toy"))
+def migrated_folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("migrated") / "data"
+    Bench(root, toy_processor()).stop()
+    return root
 
 
 @pytest.fixture
-def bench(tmp_path, toy_processor):
+def bench(tmp_path, migrated_folder):
     """A toy node that holds its results for review."""
-    held = Bench(tmp_path / "data", toy_processor, pipeline="full_toy", **HELD)
+    held = Bench(shutil.copytree(migrated_folder, tmp_path / "data"), toy_processor(), pipeline="full_toy", **HELD)
     yield held
     held.stop()

@@ -11,8 +11,8 @@ from dicomnode.imaging.volume import Volume
 from dicomnode.processing.processor import ProcessingRequest
 from dicomnode.review import Viewer, ViewerImage
 from dicomnode.web.viewer_data import describe_viewer, stored_voxels
-from tests.support.bench import HELD, Bench
-from tests.support.browser_client import Client
+from tests.support.bench import Bench
+from tests.support.browser_client import HELD, Client
 from tests.support.studies import (
     ADC,
     T2,
