@@ -12,6 +12,7 @@ from dicomnode_prostate.pictures.diagram import draw_diagram
 from dicomnode_prostate.pictures.overlay import mark_sides
 from dicomnode_prostate.pictures.panels import draw_panels
 from dicomnode_prostate.structures import lesion_rgb
+from tests.support.analyses import report_of
 from tests.support.studies import objects_of, phantom, segment_points, sr_group, sr_items, study_of
 
 LEFT, BACK, HEAD = np.eye(3)
@@ -38,6 +39,7 @@ def analysed(processor, lesion, axes=ORIENTATIONS["standard"]):
     return processor.process(study_of(datasets), ProcessingRequest(["sr", "overlay", "rtstruct"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", ORIENTATIONS)
 @pytest.mark.parametrize(("side", "x_mm", "side_code"), [("left", 14.0, "7771000"), ("right", -14.0, "24028007")])
 def test_the_lesion_keeps_its_side(processor, orientation, side, x_mm, side_code):
@@ -64,6 +66,23 @@ def test_the_lesion_keeps_its_side(processor, orientation, side, x_mm, side_code
     )
     assert np.linalg.norm(outline.mean(axis=0) - truth) < 3
     assert_pictures_show(result, side, truth)
+    assert_a_click_on_the_other_side_lands_there(processor, result, np.add(CENTRE, (-x_mm, 5.0, 0.0)))
+
+
+def assert_a_click_on_the_other_side_lands_there(processor, result, point):
+    pipeline = processor.pipeline
+    analysis = pipeline.restore(pipeline.save(result.analysis))
+    grid = pipeline.viewer(analysis).grid
+    voxel = tuple(np.rint(grid.to_index(point)).astype(int).tolist())
+    side = "left" if point[0] > CENTRE[0] else "right"
+    # On the page too, the patient's left is on the viewer's right.
+    assert (voxel[2] > grid.to_index(CENTRE)[2]) == (side == "left")
+    outlines = {"added_1": pipeline.outline_at(analysis, voxel)}
+    findings = pipeline.amend(analysis, report_of(outlines=outlines, scores={"added_1": {"category": "5"}}))
+    target = next(lesion for lesion in findings.lesions if lesion.reading.added)
+    mask = findings.mask_volumes[f"lesion_{target.number}"]
+    assert target.sextants[0].side == side
+    assert np.linalg.norm(mask.grid.to_lps(np.argwhere(mask.voxels).mean(axis=0)) - point) < 5
 
 
 def pixels_of(colour, picture):
@@ -98,6 +117,7 @@ def assert_pictures_show(result, side, truth):
     assert (marker[:, 1].mean() > 236) == (side == "left")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", ["standard", "head first slices"])
 @pytest.mark.parametrize(("level", "z_mm"), [("apex", -12.0), ("base", 12.0)])
 def test_the_apex_is_towards_the_feet(processor, orientation, level, z_mm):

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from dicomnode.imaging.grid import Grid, bounding_box
 from dicomnode.imaging.image_files import read_volume
 from dicomnode.imaging.volume import Volume
+from dicomnode.processing.processor import ProcessingRequest
+from dicomnode_prostate import phantom
 from dicomnode_prostate.analysis.extension import extending_components, extending_regions
 from dicomnode_prostate.analysis.extension_input import learn_landmarks, standardise
 from dicomnode_prostate.anatomy.capsule import Surroundings
@@ -16,6 +18,7 @@ from dicomnode_prostate.anatomy.shapes import distance_outside_mm, longest_axial
 from dicomnode_prostate.maps import adc_on, upright
 from dicomnode_prostate.settings import RULES
 from tests.support.analyses import ball
+from tests.support.studies import objects_of, segment_points, sr_group, sr_items, study_of
 
 GRID = Grid.axial((9, 160, 160), (3, 0.5, 0.5))
 X, Y, Z = np.moveaxis(GRID.to_lps(np.moveaxis(np.indices(GRID.shape), 0, -1)) - GRID.centre_lps_mm, -1, 0)
@@ -69,7 +72,6 @@ def test_a_real_cancer_that_abuts_the_capsule_keeps_its_contact(data):
     gland, lesion = (labels.with_voxels(labels.voxels > 0).cropped(box) for labels in (gland, lesion))
     contact_mm = Surroundings(gland).capsule.contact_mm(lesion.voxels)
     contacts = contacts_with_either_outline_off_by_a_millimetre(gland, lesion)
-    print(contact_mm, contacts)
     assert contact_mm > 7
     assert contacts == pytest.approx([contact_mm] * 4, abs=3)
 
@@ -128,6 +130,19 @@ def test_a_region_never_passes_the_papers_reach_and_counts_only_at_a_lesion():
     (component,) = extending_components(cancer, AROUND, RULES["paper"])
     assert RADIUS[component].max() == pytest.approx(29.3, abs=0.4)
     assert not any(extending_regions(cancer, AROUND, elsewhere, rule)[0].any() for rule in RULES.values())
+
+
+def test_the_shipped_networks_report_extension_under_the_default_rule(processor, monkeypatch):
+    """From DICOM in to the SEG and the SR, for a large lesion that bulges through the front of the phantom's gland."""
+    monkeypatch.setattr(phantom, "_LESION_RADII_MM", (12, 10, 9))
+    study = study_of(phantom.Phantom(lesion_lps_mm=(0.0, -19.0, 0.0)).datasets())
+    result = processor.process(study, ProcessingRequest(["sr"]))
+    lesion, objects = result.findings.lesions[0], objects_of(result)
+    assert (lesion.epe, lesion.capsule_contact_mm >= 10) == (True, True)
+    assert any(result.findings.sextants[name].epe for name in lesion.sextants)
+    assert segment_points(objects["seg"], "Extension").mean(axis=0)[1] < -phantom.GLAND_RADII_MM[1]
+    (reported,) = sr_items(sr_group(objects["sr"], "Lesion 1"), "Extraprostatic extension")
+    assert reported.ConceptCodeSequence[0].CodeMeaning == "Present"
 
 
 def test_sextants_are_equal_parts_of_a_cylinder_and_reach_past_it():

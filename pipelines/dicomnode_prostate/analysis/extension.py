@@ -8,8 +8,6 @@ import numpy as np
 from dicomnode.imaging.grid import Floats, Mask
 from dicomnode_prostate.anatomy.capsule import Surroundings
 from dicomnode_prostate.anatomy.shapes import distance_outside_mm
-from dicomnode_prostate.settings import RULES as RULES
-from dicomnode_prostate.settings import RULES as RULES
 from dicomnode_prostate.settings import ExtensionRule
 
 _BESIDE_LESION_MM = 5.0
