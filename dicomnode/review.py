@@ -57,6 +57,8 @@ class Outline(_Record):
         """The mask of these runs. Raises UsageError if they were made for a larger grid."""
         mask = np.zeros(shape, bool)
         voxels = mask.ravel()
+        if sum(self.runs[1::2]) > voxels.size:
+            raise UsageError("an outline has more voxels than the images")
         for start, length in zip(self.runs[::2], self.runs[1::2], strict=True):
             if start + length > voxels.size:
                 raise UsageError("an outline reaches beyond the images")

@@ -12,7 +12,7 @@ from dicomnode.pipeline import BaseFindings, Status
 from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.anatomy.zones import Zone
 from dicomnode_prostate.maps import Maps
-from dicomnode_prostate.scoring import RAISED_PSA_DENSITY, REPORTED_FROM_CATEGORY, DwiScore
+from dicomnode_prostate.scoring import DOUBTFUL_SHARE_OUTSIDE, RAISED_PSA_DENSITY, REPORTED_FROM_CATEGORY, DwiScore
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -86,6 +86,11 @@ class LesionShape(_Frozen):
     def shown_size_mm(self) -> float:
         """Findings that release 0.1.0 wrote have only the axial diameter."""
         return self.size_mm or self.longest_diameter_mm or 0.0
+
+    @property
+    def lies_partly_outside(self) -> bool:
+        """Whether more of it lies outside the gland than the outlines' own error explains."""
+        return (self.share_outside_gland or 0) >= DOUBTFUL_SHARE_OUTSIDE
 
 
 class LesionReading(_Frozen):

@@ -33,7 +33,7 @@ class ShownImage:
         """The number of the image that holds a point."""
         if not self.image_numbers:
             return None
-        return self.image_numbers[round(self.volume.grid.to_index(point_lps_mm)[0])]
+        return self.image_numbers[round(float(self.volume.grid.to_index(point_lps_mm)[0]))]
 
 
 @dataclass(frozen=True)
@@ -100,5 +100,5 @@ def upright(volume: Volume) -> Volume:
     grid = volume.grid.upright()
     turn = np.rint(grid.steps_lps_mm @ np.linalg.inv(volume.grid.steps_lps_mm))
     voxels = volume.voxels.transpose(np.abs(turn).argmax(axis=1))
-    backwards = np.flatnonzero(turn.sum(axis=1) < 0).tolist()
+    backwards = tuple(np.flatnonzero(turn.sum(axis=1) < 0).tolist())
     return Volume(np.ascontiguousarray(np.flip(voxels, backwards)), grid)

@@ -14,8 +14,6 @@ from dicomnode_prostate.findings import Gland, Lesion, LesionShape, SextantFindi
 from dicomnode_prostate.maps import ShownImage
 
 _ELLIPSOID_FACTOR = 0.52
-DOUBTFUL_SHARE_OUTSIDE = 0.2
-"""With this much of a lesion outside the gland, either it extends or an outline is wrong. Nothing says which."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ def extension_verdict(shape: LesionShape, extension: Mask) -> bool | None:
     """The model's word on a lesion's extension. It is never "absent" for a lesion that lies well outside the gland."""
     if extension.any():
         return True
-    if (shape.share_outside_gland or 0) >= DOUBTFUL_SHARE_OUTSIDE:
+    if shape.lies_partly_outside:
         return None
     return False
 

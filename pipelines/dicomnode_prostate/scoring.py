@@ -9,6 +9,8 @@ REPORTED_FROM_CATEGORY = 3
 LARGE_LESION_MM = 15.0
 """From this size on, a lesion of category 4 is of category 5."""
 RAISED_PSA_DENSITY = 0.15
+DOUBTFUL_SHARE_OUTSIDE = 0.2
+"""With this much of a lesion outside the gland, either it extends or an outline is wrong. Nothing says which."""
 
 DwiScore = Literal[1, 2, 3, 4, 5, "X"]
 """X is the score of diffusion images that are missing or too poor to read."""
@@ -31,9 +33,9 @@ def rounded_between(value: float, limits: Sequence[float], digits: int) -> float
     rounded = round(value, digits)
     crossed = sum(rounded >= limit for limit in limits) - sum(value >= limit for limit in limits)
     if crossed > 0:
-        return round(rounded - 10**-digits, digits)
+        return round(rounded - 10.0**-digits, digits)
     if crossed < 0:
-        return round(rounded + 10**-digits, digits)
+        return round(rounded + 10.0**-digits, digits)
     return rounded
 
 

@@ -132,9 +132,9 @@ def extension(lesion: Lesion) -> str:
         return f"extension {'present' if lesion.reading.epe else 'absent'} by the reader"
     if lesion.epe:
         return "extension suspected (unvalidated)"
-    if lesion.epe is None and lesion.share_outside_gland:
+    if lesion.epe is None and lesion.lies_partly_outside:
         return f"extension undetermined ({lesion.share_outside_gland:.0%} of it lies outside the gland's outline)"
-    return "extension undetermined" if lesion.epe is None else ""
+    return "extension not assessed" if lesion.epe is None else ""
 
 
 def origin(lesion: Lesion) -> str:
@@ -170,8 +170,9 @@ def unseen(findings: Findings) -> list[Sextant]:
 
 
 def raised_without_lesion(findings: Findings) -> list[Sextant]:
-    """The sextants of category 3 in which no lesion is listed."""
-    with_lesion = {name for lesion in findings.lesions or () for name in lesion.sextants}
+    """The sextants of category 3 in which no lesion of category 3 or more is listed."""
+    suspicious = [lesion for lesion in findings.lesions or () if lesion.category >= REPORTED_FROM_CATEGORY]
+    with_lesion = {name for lesion in suspicious for name in lesion.sextants}
     return [
         name
         for name, sextant in (findings.sextants or {}).items()

@@ -59,6 +59,8 @@ def test_a_malformed_outline_is_refused():
             Outline(runs=runs)
     with pytest.raises(UsageError, match="beyond the images"):
         Outline(runs=(39, 2)).mask((2, 4, 5))
+    with pytest.raises(UsageError, match="more voxels"):
+        Outline(runs=(0, 40, 0, 40)).mask((2, 4, 5))
 
 
 @given(arrays(bool, (7, 9)))

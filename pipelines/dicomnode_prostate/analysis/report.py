@@ -134,7 +134,7 @@ def _reported_lesions(evidence: Evidence, adc: Floats, t2: ShownImage) -> list[O
         extension = region & ~anatomy.gland.voxels
         category = estimated_category(candidate.probability, evidence.thresholds)
         lesion = Lesion(
-            **dict(shape) | {"capsule_contact_mm": contact_mm},
+            **dict(shape.model_copy(update={"capsule_contact_mm": contact_mm})),
             probability=rounded_between(float(candidate.probability), evidence.thresholds, 3),
             category=category_by_size(category, shape.shown_size_mm),
             epe=extension_verdict(shape, extension),
@@ -206,7 +206,8 @@ def _numbered(image: ShownImage, stack: Stack | None) -> ShownImage:
     grid = image.volume.grid
     image = replace(image, series_number=stack.header.series_number)
     cosine = grid.steps_lps_mm[0] @ stack.grid.steps_lps_mm[0] / (grid.spacing_mm[0] * stack.grid.spacing_mm[0])
-    if abs(cosine) < _PARALLEL:
+    combines_images = len(stack.instances) > len(stack)
+    if abs(cosine) < _PARALLEL or combines_images:
         return image
     numbers = [instance.header.image_number for instance in stack.instances]
     # Diffusion may have been moved, so its slices are matched by their order and not by their place.

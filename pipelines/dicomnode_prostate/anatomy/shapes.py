@@ -66,7 +66,7 @@ def size_mm(mask: Volume) -> float:
 
 def _longest_across_slices_mm(voxels: Mask, slice_mm: float, pixel_mm: float) -> float:
     """The longest line in any plane that the first and the last axis span."""
-    present = voxels.any(axis=2)
+    present = np.asarray(voxels.any(axis=2))
     first = voxels.argmax(axis=2)
     after_last = voxels.shape[2] - voxels[..., ::-1].argmax(axis=2)
     slices = np.arange(len(voxels))
@@ -80,7 +80,7 @@ def _longest_across_slices_mm(voxels: Mask, slice_mm: float, pixel_mm: float) ->
 def row_ends(mask: Mask) -> NDArray[np.intp]:
     """The indices of the first and last voxel of each row. They include every corner of the mask's convex hull."""
     rows = np.nonzero(mask.any(axis=-1))
-    lines = mask[rows]
+    lines = np.asarray(mask[rows])
     first = lines.argmax(axis=1)
     last = mask.shape[-1] - 1 - lines[:, ::-1].argmax(axis=1)
     return np.vstack([np.column_stack([*rows, first]), np.column_stack([*rows, last])])

@@ -83,7 +83,7 @@ def _tag(keyword: str) -> int:
 
 
 def _sequence(keyword: str, children: list[Item]) -> bytes:
-    content = b"".join(struct.pack("<HHI", *_ITEM_TAG, len(child)) + child for child in children)  # type: ignore[operator]
+    content = b"".join(struct.pack("<HHI", *_ITEM_TAG, len(child)) + child for child in children)
     group, element = divmod(_tag(keyword), 0x10000)
     return struct.pack("<HH2sHI", group, element, b"SQ", 0, len(content)) + content
 

@@ -58,7 +58,7 @@ def draw_diagram(findings: Findings) -> Image.Image:
 def _remark(sextant: SextantFinding, findings: Findings) -> str:
     if sextant.probability is not None:
         return percent(sextant.probability, findings)
-    return "reader" if sextant.overruled else "not seen"
+    return "reviewed" if sextant.overruled else "not seen"
 
 
 def _cell_centre(sextant: Sextant) -> tuple[float, float]:

@@ -134,7 +134,8 @@ def _reviewed(analysis: Findings, review: Review, drawing: Drawing, targets: Seq
     findings = analysis
     is_changed = bool(rejected) or drawing.gland_is_redrawn or any(outlined.lesion.reader for outlined in lesions)
     if is_changed or reading.index_lesion is not None:
-        findings = _with_readers_changes(analysis, drawing, lesions, _overruled(targets, rejected_sextants))
+        overruled = _overruled(targets, wording.raised_without_lesion(analysis)) | set(rejected_sextants)
+        findings = _with_readers_changes(analysis, drawing, lesions, overruled)
     update = {
         "review": Reviewed(reviewer=review.reviewer, rejected=tuple(rejected)) if review.reviewer or rejected else None,
         "reader": reading if reading != StudyReading() else None,
@@ -147,16 +148,17 @@ def _rank(lesion: Lesion, reading: StudyReading) -> tuple[float, ...]:
     return (lesion.number != reading.index_lesion, *index_lesion_first(lesion))
 
 
-def _overruled(targets: Sequence[Target], rejected_sextants: Collection[Sextant]) -> set[Sextant]:
+def _overruled(targets: Sequence[Target], raised: Collection[Sextant]) -> set[Sextant]:
     """The sextants whose scores came from something that the reader has rejected, moved or scored otherwise."""
-    names = set(rejected_sextants)
+    names: set[Sextant] = set()
     for target in targets:
         lesion = None if target.rejected else target.lesion
         before = set(target.found.sextants) if target.found else set()
         now = set(lesion.sextants) if lesion else set()
         names |= before - now
         if lesion and lesion.estimate and _differs_from_model(lesion, target.found):
-            names |= now
+            # A raised sextant is an item of its own. A harmless outline in it does not reject it.
+            names |= now if lesion.category >= REPORTED_FROM_CATEGORY else now.difference(raised)
     return names
 
 

@@ -51,7 +51,7 @@ def review_from(analysis: Findings, segmentation: Segmentation) -> Review:
     masks = _gland_masks(drawn, maps, from_label_map=segmentation.header is None)
     masks |= {key: lesion.mask for key, lesion in zip(keys, lesions, strict=True)}
     return Review(
-        rejected=tuple(key for key in found if key not in keys),
+        rejected=tuple(key for key in found if key not in keys and _speaks_of_lesions(drawn)),
         outlines={key: Outline.of(mask) for key, mask in masks.items()},
         scores={
             key: {scores.CATEGORY.key: str(lesion.category)}
@@ -59,6 +59,16 @@ def review_from(analysis: Findings, segmentation: Segmentation) -> Review:
             if lesion.category
         },
     )
+
+
+def _speaks_of_lesions(drawn: Sequence[_Drawn]) -> bool:
+    """Whether a lesion that is missing from the file was left out on purpose.
+
+    A file with the gland and both zones may be the node's own SEG, from which a reader has deleted every lesion. Any
+    other file without a lesion says nothing about lesions, and must not turn the result into an all-clear.
+    """
+    meanings = {outline.meaning for outline in drawn}
+    return Meaning.LESION in meanings or meanings == {Meaning.GLAND, Meaning.PERIPHERAL, Meaning.TRANSITION}
 
 
 def _read(segment: Segment, maps: Maps) -> list[_Drawn]:
@@ -101,7 +111,7 @@ def _read_label_value(segment: Segment, named_as: Meaning | None, maps: Maps) ->
 def _keys_for(drawn: Sequence[Mask], found: Mapping[str, Mask]) -> list[str]:
     """The key of each drawn lesion. The largest overlaps are paired first."""
     overlaps = [
-        (np.count_nonzero(found_mask[mask]), position, found_position)
+        (int(found_mask[mask].sum()), position, found_position)
         for position, mask in enumerate(drawn)
         for found_position, found_mask in enumerate(found.values())
     ]

@@ -23,7 +23,7 @@ _SCALE = r"(?:pi[ -]?rads|category)"
 # The first that matches applies. Editors give new segments a default code, so labels come before codes.
 _MEANING_OF_LABEL = (
     (r"^(extension|sextant)\b", Meaning.UNUSED),
-    (rf"l[eéä]sion|tumou?r|target|cancer|\b(gtv|dil|roi) ?\d*\b|{_SCALE}", Meaning.LESION),
+    (rf"l[eéä]sion|tumou?r|target|cancer|\b(gtv|dil) ?\d*\b|{_SCALE}", Meaning.LESION),
     (r"urethra|rect(um|al)|bladder|vesicle|neurovascular|\b(sv|nvb|body|external)\b", Meaning.UNUSED),
     (r"peripheral|\bpz\b", Meaning.PERIPHERAL),
     (r"transition|central gland|\btz\b", Meaning.TRANSITION),

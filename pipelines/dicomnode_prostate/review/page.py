@@ -160,7 +160,8 @@ def _verdicts(lesion: Lesion, findings: Findings) -> list[Measurement]:
         advice = f"PI-RADS gives 5 from {LARGE_LESION_MM:g} mm on, or with definite extension"
         verdicts.append(Measurement("Check", advice, marked=True))
     extension = wording.extension(lesion).removeprefix("extension ")
-    return [*verdicts, Measurement("Extension", extension, marked=lesion.epe is not False)]
+    may_extend = lesion.lies_partly_outside if lesion.epe is None else lesion.epe
+    return [*verdicts, Measurement("Extension", extension, marked=may_extend)]
 
 
 def _sextant_item(name: Sextant, unreviewed: Findings, review: Review) -> ReviewItem:

@@ -204,6 +204,13 @@ def test_a_low_target_never_clears_a_sextant_that_was_not_seen():
         assert "INCOMPLETE" in wording.impression(findings)
 
 
+def test_a_harmless_target_does_not_reject_the_raised_sextant_that_it_lies_in():
+    analysis = analysis_with(sextants={"right_mid": 0.2})
+    findings = PIPELINE.amend(analysis, report_of(**added(analysis, category="1")))
+    assert (findings.category, findings.sextants["right_mid"].probability) == (3, 0.2)
+    assert wording.impression(findings).endswith("no focal lesion in: right mid.")
+
+
 def test_a_target_on_a_study_without_a_result_is_reported_and_clears_nothing(analysis):
     t2_only = report.gland_only(exam().t2, exam().anatomy, "no diffusion series", ModelsUsed("drawn"))
     assert PIPELINE.amend(t2_only, report_of()).status == "not_analysed"

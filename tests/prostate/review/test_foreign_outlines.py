@@ -11,6 +11,7 @@ from rt_utils import RTStructBuilder
 
 from dicomnode.clinical import Clinical
 from dicomnode.errors import NodeError
+from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.image_files import write_volume
 from dicomnode.imaging.segments import read_segmentation, segmentation_of
 from dicomnode.imaging.volume import Volume
@@ -79,6 +80,22 @@ def test_the_readers_outlines_and_category_replace_the_models(analysis, masks, w
     assert (findings.corrected, findings.category, findings.reviewer) == (True, 5, None)
     assert findings.review.rejected[0].startswith("Lesion 2: right apex")
     assert findings.sextants["right_apex"].overruled
+
+
+def test_a_gland_alone_never_clears_a_study_but_the_nodes_seg_without_its_lesions_does(analysis, masks, tmp_path):
+    assert len(applied(analysis, write_seg(tmp_path, {"Prostate": masks["gland"]})).lesions) == 2
+    zones = analysis.mask_volumes["zones"].voxels
+    edited = {"Prostate": zones > 0, "Peripheral zone": zones == 1, "Transition zone": zones == 2}
+    assert applied(analysis, write_seg(tmp_path, edited)).lesions == ()
+
+
+def test_another_programs_seg_on_a_finer_grid_keeps_its_volume(processor, data):
+    segmentation = read_segmentation(next((data / "reference-seg").rglob("*.dcm")))
+    (study,) = read_studies(data / "studies" / "ProstateX-0004").studies
+    findings = processor.process(study, ProcessingRequest([], corrected=segmentation)).findings
+    gland = segmentation.segments[0].mask
+    assert findings.gland.volume_ml == pytest.approx(gland.voxels.sum() * gland.grid.voxel_ml, rel=0.03)
+    assert findings.reading.gland_outlined
 
 
 @pytest.mark.parametrize("kind", ["LABELMAP", "FRACTIONAL"])
