@@ -8,7 +8,7 @@ import typer
 from dicomnode.cli.operate import operator
 from dicomnode.errors import NodeError, UsageError
 from dicomnode.system.console import say, warn
-from dicomnode.system.options import Config, DataDir, Exit, Models
+from dicomnode.system.options import Config, DataDir, Exit
 
 if TYPE_CHECKING:
     from dicomnode.network.archive import Archive, FoundStudy
@@ -26,7 +26,6 @@ def pull(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what the archive has.")] = False,
     config: Config = None,
     data_dir: DataDir = None,
-    models: Models = None,
 ) -> None:
     """Fetch earlier studies from an archive into the running node. Live studies go first, and nothing is delivered."""
     from dicomnode.node.admin.pull import parse_dates
@@ -34,6 +33,8 @@ def pull(
 
     if not accession and not dates:
         raise UsageError("give --accession or --dates")
+    if description and not dates:
+        raise UsageError("--description goes with --dates")
     days = parse_dates(dates) if dates else []
     settings = load_settings(config, data_dir=data_dir)
     source = _archive_named(archive, settings, needs_node=not dry_run)

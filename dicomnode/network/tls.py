@@ -3,13 +3,15 @@
 import ssl
 
 from dicomnode.errors import UsageError
+from dicomnode.network.causes import describe_os_error
 from dicomnode.settings.peers import Tls
 
 
 def server_context(tls: Tls, where: str) -> ssl.SSLContext:
     """With a `ca`, each client must show a certificate that it signed."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.verify_mode = ssl.CERT_REQUIRED if tls.ca else ssl.CERT_NONE
+    if tls.ca:
+        context.verify_mode = ssl.CERT_REQUIRED
     # pynetdicom as a client takes a session ticket for data, and then blocks on it.
     context.num_tickets = 0
     return _loaded(context, tls, where)
@@ -34,7 +36,8 @@ def _loaded(context: ssl.SSLContext, tls: Tls, where: str) -> ssl.SSLContext:
         if tls.ca:
             context.load_verify_locations(tls.ca)
     except OSError as error:
+        cause = describe_os_error(error)
         raise UsageError(
-            f"{where}: the files must be readable PEM, with an unencrypted key that fits the certificate: {error}"
+            f"{where}: the files must be readable PEM, with an unencrypted key that fits the certificate: {cause}"
         ) from error
     return context

@@ -13,6 +13,7 @@ from dicomnode.network.round_trip import Inbox
 from dicomnode.network.tls import server_context
 from dicomnode.node.admin import checkup
 from dicomnode.node.admin.doctor import Verdict, examine
+from dicomnode.node.health import Fault, FaultKind
 from dicomnode.settings.model import Settings, load_settings
 from dicomnode.settings.peers import Tls
 from tests.support import in_process
@@ -83,6 +84,14 @@ def test_a_template_that_fails_is_a_fault_and_one_that_speaks_of_that_is_not(
     assert examined(report_template=template)["Models"].verdict is Verdict.OK
     template.write_text("{{ no_such_value }}")
     assert "no_such_value" in examined(report_template=template)["Models"].text
+
+
+def test_each_kind_of_fault_in_a_running_node_is_shown_once_with_its_fix(examined, monkeypatch):
+    for kind in set(FaultKind) - {FaultKind.DISK}:
+        monkeypatch.setattr(checkup, "faults", lambda settings, kind=kind: [Fault(kind, "what", "fix")])
+        faults = [finding for finding in examined().values() if finding.verdict is not Verdict.OK]
+        assert [(fault.verdict, fault.text, fault.fix) for fault in faults] == [(Verdict.FAULT, "what", "fix")]
+    assert "less than min_free_mb" in examined(min_free_mb=1 << 40)["Disk"].text
 
 
 @pytest.mark.slow

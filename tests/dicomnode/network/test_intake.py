@@ -269,6 +269,16 @@ def test_each_rejection_has_its_own_reason_and_is_counted(tmp_path):
         assert node.intake.turned_away() == dict.fromkeys(Rejection, Tally(1, 1000.0))
 
 
+def test_it_listens_on_ipv6(tmp_path):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    with listening(tmp_path, bind="::1") as node:
+        sender.send_study(IMAGES, node.address.model_copy(update={"host": "::1"}), "SCANNER")
+        assert [arrival.sender.address for arrival in node.events(Arrival)] == ["::1"] * 3
+
+
 def test_an_idle_association_is_aborted_and_frees_its_place(tmp_path):
     with listening(tmp_path, max_associations=1, idle_timeout_s=1) as node:
         with sender.associated(node.address, "SCANNER", KINDS) as idle:
