@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import mmap
 import socket
 import socketserver
 import ssl
@@ -21,6 +22,9 @@ from dicomnode.network.negotiation import Proposal, read_proposal
 
 _OPENING_TIMEOUT_S = 10
 _SPARE_CONNECTIONS = 50
+_CLOSING_POLL_S = 0.05
+# A thread's stack, with room to spare.
+_THREAD_BYTES = 32 << 20
 # PS3.8 9.3.4: result, source and reason. Only the last says that the caller may try again.
 _REJECTION_CODES = {
     Rejection.CALLING_TITLE: (1, 1, 3),
@@ -63,6 +67,7 @@ class Listener(socketserver.ThreadingTCPServer):
         self._policy = policy
         self._free_places = threading.Semaphore(policy.max_associations)
         self._connections: set[socket.socket] = set()
+        self._is_closing = False
         host, port = address
         try:
             self.address_family = socket.getaddrinfo(host or None, port, flags=socket.AI_PASSIVE)[0][0]
@@ -70,15 +75,16 @@ class Listener(socketserver.ThreadingTCPServer):
         except OSError as error:
             raise NodeError(f"cannot listen on {host} port {port}: {describe_os_error(error)}") from error
         self.port = self.server_address[1]
-        threading.Thread(target=self.serve_forever, args=(0.05,), name="listener", daemon=True).start()
+        threading.Thread(target=self._accept_until_closed, name="listener", daemon=True).start()
 
     def close(self) -> None:
         """Stops listening, and cuts off the associations that are open."""
-        self.shutdown()
-        self.server_close()
+        self._is_closing = True
         for connection in self._connections.copy():
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
+        self.shutdown()
+        self.server_close()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         """Callers a little past the limit are told why they are refused. A flood past that gets no thread."""
@@ -89,10 +95,17 @@ class Listener(socketserver.ThreadingTCPServer):
             self._handlers.on_rejection(Sender("", client_address[0]), Rejection.TOO_MANY)
             return False
         self._connections.add(request)
-        return True
+        return not self._is_closing
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        """Python waits for ever for a thread that runs out of memory as it starts. So senders then take turns."""
+        if _has_memory_for_a_thread():
+            super().process_request(request, client_address)
+        else:
+            self.process_request_thread(request, client_address)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
-        """Runs on the connection's own thread, so that a silent client holds up nobody else."""
+        """The TLS handshake is done here and not at `accept`, so that a silent client holds up nobody else."""
         address = client_address[0]
         # TLS takes over the socket that it wraps, and `close` needs one that stays valid.
         connection = request.dup()
@@ -120,6 +133,12 @@ class Listener(socketserver.ThreadingTCPServer):
         """The default would print a traceback, which could quote a header."""
         error = sys.exception()
         log.error("Lost a connection from %s: %s", client_address[0], error and where_it_failed(error))
+
+    def _accept_until_closed(self) -> None:
+        while True:
+            with contextlib.suppress(MemoryError):
+                self.serve_forever(_CLOSING_POLL_S)
+                return
 
     def _converse(self, link: Link, address: str) -> None:
         proposal = read_proposal(link.read_pdu(PduType.ASSOCIATE_REQUEST))
@@ -151,3 +170,11 @@ class Listener(socketserver.ThreadingTCPServer):
             self._free_places.release()
             self._handlers.on_end(sender, released)
         link.send(A_RELEASE_RP().encode())
+
+
+def _has_memory_for_a_thread() -> bool:
+    try:
+        mmap.mmap(-1, _THREAD_BYTES, flags=mmap.MAP_PRIVATE).close()
+    except OSError:
+        return False
+    return True
