@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dicomnode.node.storage.durable import write_files
 from dicomnode.node.storage.spool import SpoolDamagedError, SpoolEntry, SpoolWriter, recover
 from tests.support import release
 
@@ -105,3 +106,13 @@ def test_an_object_is_synced_before_append_returns_and_a_failure_leaves_no_trace
             writer.append([CONTENTS[1]], 0)
     writer.append([CONTENTS[2]], 0)
     assert recovered(writer.path) == [CONTENTS[0], CONTENTS[2]]
+
+
+def test_written_files_and_their_folders_are_all_synced_and_a_failure_is_raised(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    write_files(tmp_path / "result", {f"{number}.dcm": b"content" for number in range(20)})
+    assert sorted(synced) == sorted(path.stat().st_ino for path in (tmp_path, *tmp_path.rglob("*")))
+    monkeypatch.setattr(os, "fsync", lambda descriptor: os.fstat(-1))
+    with pytest.raises(OSError, match="Bad file"):
+        write_files(tmp_path / "result", {"0.dcm": b"content"})
