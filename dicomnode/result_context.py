@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from pydicom import DataElement, Dataset, FileMetaDataset
+from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import UID, ExplicitVRLittleEndian, MRImageStorage, RTStructureSetStorage
 from pydicom.valuerep import format_number_as_ds
 
@@ -199,10 +199,10 @@ class ResultContext:
         """A header for highdicom, which refuses values that scanners write. `finish` brings the true patient in."""
         header = instance.header
         uids = (
-            uid_element("SOPClassUID", header.sop_class_uid),
-            uid_element("SOPInstanceUID", header.sop_instance_uid),
-            uid_element("SeriesInstanceUID", header.series_uid),
-            uid_element("StudyInstanceUID", header.study_uid),
+            unchecked_element("SOPClassUID", header.sop_class_uid),
+            unchecked_element("SOPInstanceUID", header.sop_instance_uid),
+            unchecked_element("SeriesInstanceUID", header.series_uid),
+            unchecked_element("StudyInstanceUID", header.study_uid),
         )
         return Dataset(self._stand_in_study | {element.tag: element for element in uids})
 
@@ -213,7 +213,7 @@ class ResultContext:
         """
         shared = Dataset()
         frame_of_reference = stack.frame_of_reference_uid or derived_uid(stack.header.series_uid)
-        shared.add(uid_element("FrameOfReferenceUID", frame_of_reference))
+        shared.add(unchecked_element("FrameOfReferenceUID", frame_of_reference))
         shared.Rows = stack.plane.rows
         shared.Columns = stack.plane.columns
         shared.PixelSpacing = _decimal_strings(stack.plane.pixel_spacing_mm)
@@ -232,17 +232,12 @@ class ResultContext:
         return datasets
 
 
-def uid_element(keyword: str, uid: str) -> DataElement:
-    """An element for a UID from an image, which may be too long or malformed and must stay so."""
-    return unchecked_element(keyword, uid)
-
-
 def image_reference(image: Instance) -> Dataset:
     """The item that names an image, or a frame of one."""
     header = image.header
     item = Dataset()
-    item.add(uid_element("ReferencedSOPClassUID", header.sop_class_uid))
-    item.add(uid_element("ReferencedSOPInstanceUID", header.sop_instance_uid))
+    item.add(unchecked_element("ReferencedSOPClassUID", header.sop_class_uid))
+    item.add(unchecked_element("ReferencedSOPInstanceUID", header.sop_instance_uid))
     if header.frame_number and header.sop_class_uid != MRImageStorage:
         item.ReferencedFrameNumber = header.frame_number
     return item
@@ -260,8 +255,8 @@ def refer_to_frames(dataset: Dataset, stack: Stack) -> None:
         for item in element.value:
             header = frames.get(item.ReferencedSOPInstanceUID)
             if header:
-                item.add(uid_element("ReferencedSOPClassUID", header.sop_class_uid))
-                item.add(uid_element("ReferencedSOPInstanceUID", header.sop_instance_uid))
+                item.add(unchecked_element("ReferencedSOPClassUID", header.sop_class_uid))
+                item.add(unchecked_element("ReferencedSOPInstanceUID", header.sop_instance_uid))
                 if element.keyword == "SourceImageSequence":
                     item.ReferencedFrameNumber = header.frame_number
             distinct[item.ReferencedSOPInstanceUID, item.get("ReferencedFrameNumber")] = item

@@ -12,7 +12,6 @@ from dicomnode.errors import NodeError
 from dicomnode.imaging.likeness import nominal_b_values
 from dicomnode.imaging.limits import MAX_VOXELS
 from dicomnode.imaging.sidecars import read_b_values
-from dicomnode.imaging.sidecars import sidecars as sidecars
 from dicomnode.imaging.volume import Volume
 
 if TYPE_CHECKING:

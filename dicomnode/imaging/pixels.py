@@ -123,7 +123,7 @@ class Pixels:
             return np.where(np.isfinite(stored), stored, np.nan)
         # Where the low bits are in use, it is High Bit that is wrong.
         if shift > 0 and not (stored & ((1 << shift) - 1)).any():
-            return stored >> shift
+            return np.asarray(stored >> shift)
         return stored
 
     def _padding(self, stored: NDArray[Any]) -> NDArray[np.bool_] | None:

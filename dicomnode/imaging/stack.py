@@ -140,8 +140,8 @@ class Stack:
     @cached_property
     def strays(self) -> list[Instance]:
         """Images of the series that seem to be slices of this volume, and are not in the stack."""
-        own = set(self.received)
-        others = [image for image in self.in_series if image not in own and not image.header.is_colour]
+        in_stack = set(self.received)
+        others = [image for image in self.in_series if image not in in_stack and not image.header.is_colour]
         alike = [image for image in others if image.header.image_type == self.header.image_type]
         unplaced = [image for image in alike if image.header.plane is None and self._may_have_b_value(image.header)]
         parallel = [
@@ -149,12 +149,12 @@ class Stack:
             for image in others
             if image.header.plane and likeness.same_orientation(image.header.plane, self.plane, _NEARLY_PARALLEL_COSINE)
         ]
-        own_heights = self._positions_lps_mm @ self.normal
+        heights = self._positions_lps_mm @ self.normal
         strays = []
         for image, height in zip(parallel, self._heights(parallel), strict=True):
-            is_within = own_heights[0] < height < own_heights[-1]
+            is_within = heights[0] < height < heights[-1]
             continues = image.header.image_type == self.header.image_type and self._may_have_b_value(image.header)
-            if (is_within or continues) and np.abs(own_heights - height).min() > 2 * SAME_POSITION_MM:
+            if (is_within or continues) and np.abs(heights - height).min() > 2 * SAME_POSITION_MM:
                 strays.append(image)
         return unplaced + strays
 

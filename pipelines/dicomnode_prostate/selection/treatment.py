@@ -91,6 +91,10 @@ class _Context:
     """One mention, with the words before and after it in its sentence."""
 
     def __init__(self, before: str, term: str, after: str) -> None:
+        # "Preradiotherapy" and "postprostatectomy" carry their cue with them.
+        glued = re.match("pre|post", term)
+        if glued:
+            before += f"{glued[0]} "
         self._before = before
         self._after = after
         self._clause_before = _CLAUSE_END.split(before)[-1]
@@ -120,8 +124,7 @@ class _Context:
         last = cues[-1]
         cue = _Cue[str(last.lastgroup)]
         gap = before[last.end() :]
-        ends_denied_list = cue is _Cue.DENIED and re.search(r"\bn?or\s*$", gap)
-        if not _is_filler(gap) and not ends_denied_list:
+        if not _is_filler(gap) and not _ends_list(cue, gap):
             return None, ""
         # "No prior" and "never had" are governed by their first word, but "no treatment since" is not.
         outer, outer_gap = self._governing_cue(before[: last.start()])
@@ -148,15 +151,18 @@ class _Context:
             return Standing.NOT_DONE
         if self._cue is _Cue.TO_COME or re.match(words.TO_COME_AFTER, following):
             # Salvage treatment follows an earlier one, and an earlier plan may since have been carried out.
-            may_be_treated = "salvage" in self._clause_before or self._cue is _Cue.EARLIER
+            is_earlier_plan = self._cue is _Cue.EARLIER or (self._cue is _Cue.TO_COME and self._is_dated)
+            may_be_treated = is_earlier_plan or "salvage" in self._clause_before
             return Standing.UNCLEAR if may_be_treated else Standing.NOT_DONE
         if self._cue is _Cue.DENIED:
             return self._denied_in_list()
         if self._cue is _Cue.DOUBTED or re.match(rf"\?(?! ?[a-z])|{words.DOUBTED}\s*$", following):
             return Standing.UNCLEAR
-        if self._cue is _Cue.EARLIER or self._is_dated or _is_filler(self._clause_before):
-            return Standing.DONE
-        return Standing.UNCLEAR
+        if re.search(words.DENIED, self._clause_before):
+            return Standing.UNCLEAR
+        stands_alone = _is_filler(self._clause_before + re.split(words.DENIED, self._clause_after)[0])
+        is_past = self._cue is _Cue.EARLIER or self._is_dated
+        return Standing.DONE if is_past or stands_alone else Standing.UNCLEAR
 
     def _denied_in_list(self) -> Standing:
         """A denial reaches over commas only in a list that ends with "or" or "and"."""
@@ -190,7 +196,9 @@ class _Context:
         # What "and" or "with" adds is another matter, as in "radiotherapy and hip surgery".
         modifiers = re.split(f"{words.ADDITION}|{words.AFTER}", self._clause_before)[-1]
         target = re.split(words.ADDITION, self._clause_after)[0]
-        organs = _organs(target) + _organs(self._clause_before)[::-1]
+        # As in "lung cancer treated with chemotherapy and radiation".
+        condition = "".join(re.split(words.AFTER, self._clause_before)[:-1])
+        organs = _organs(target) + _organs(f"{condition} {modifiers}")[::-1]
         if organs:
             return organs[0]
         if re.match(r"\W*(?:\d+\W*)?(?:for|of|to)\b", target) and not _is_filler(target):
@@ -204,7 +212,9 @@ class _Context:
         return Standing.DONE if _is_filler(re.sub(_ANY_CUE, " ", modifiers)) else Standing.UNCLEAR
 
     def _has_another_sense(self, treatment: Treatment) -> bool:
-        """Pain radiates, and "androgen ablation" is treatment with hormones."""
+        """Radiotherapy is a department too, pain radiates, and "androgen ablation" is treatment with hormones."""
+        if re.match(rf"(?: therapy)?\W*{words.SERVICE}", self._after):
+            return True
         if not self._is_vague:
             return False
         if treatment is Treatment.ABLATION:
@@ -213,6 +223,14 @@ class _Context:
             return True
         is_therapy = self._has_past_cue or re.match(" (?:therapy|treatment)", self._after)
         return not is_therapy and re.search(words.PAIN, self._clause_before) is not None
+
+
+def _ends_list(cue: _Cue, gap: str) -> bool:
+    """A cue reaches over any words to the last item of its list: "no fever or ...", "prior hip surgery and ..."."""
+    if cue in (_Cue.TO_COME, _Cue.DOUBTED):
+        return False
+    *items, last_item = re.split(r"\bn?or\b" if cue is _Cue.DENIED else r"\band\b", gap)
+    return bool(items) and _is_filler(last_item)
 
 
 def _organs(text: str) -> list[Standing]:

@@ -13,6 +13,10 @@ DONE = {
         Z.n. Prostatektomie
         Z. n. radikaler Prostatektomie 2017
         post-RP
+        postprostatectomy PSA rise
+        PSMA avid lesion in prostatectomy bed
+        s/p cardiac ablation and radical prostatectomy
+        prostatectomy without nerve sparing
         RP 2015, PSA rising
         Prostatectomy
         radical prostatectomy 2016, rising PSA
@@ -48,6 +52,12 @@ DONE = {
     "radiotherapy": """
         Prostate post RT
         after brachytherapy
+        cystitis due to radiotherapy
+        referred for rising PSA and radiotherapy 2015
+        postradiation changes
+        knee surgery 2010 and EBRT 2016
+        assess response to radiotherapy
+        prior hip replacement and radiotherapy to the prostate
         recurrence after EBRT
         Post radiation
         radiotherapy 2018
@@ -79,6 +89,7 @@ DONE = {
         prostate post ablation
         HIFU 2020, PSA rising
         post IRE
+        Patient has had HIFU to the right lobe
         prostate cancer, s/p ablation
         12 months after cryotherapy
         left hemiablation 2022
@@ -96,6 +107,12 @@ NOT_DONE = """
     post contrast
     post biopsy
     HIFU candidate
+    no evidence of prior prostatectomy
+    radiation (-)
+    radiation oncologist requests MRI
+    preprostatectomy MRI
+    nerve sparing prostatectomy intended
+    No TURP, no prostatectomy, no radiotherapy
     father had prostatectomy
     Father s/p prostatectomy at 60
     brother treated with radiotherapy for prostate cancer
@@ -170,6 +187,9 @@ UNCLEAR = """
     possible radiotherapy in the past
     unclear if he had radiation
     ablation 2019
+    opted for radiotherapy in 2015
+    no clear account of prior radiotherapy
+    prostatectomy frightens him
     raised PSA, ablation 2019
     radiotherapy for rectal cancer 2015
     radiotherapy for sarcoma
