@@ -1,6 +1,6 @@
 """Trains tiny models with nnU-Net and MONAI, imports them, and compares them with each package's own predictor.
 
-python -m benchmarks.outside_parity DATA [--only NAME] [--studies N] [--untilted]
+python -m benchmarks.outside_parity DATA [--only NAME] [--studies N]
 """
 
 import argparse
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measuring import study_folders
+from dicomnode.imaging.image_files import read_volume
 from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Network
 from dicomnode_models.importing.formats import find_model, read_model
@@ -67,7 +68,7 @@ def _inside_a_circle(t2: Volume) -> Volume:
     return t2.with_voxels(t2.voxels * (np.hypot(rows - 0.52, columns - 0.47) < 0.4))
 
 
-def compare(name: str, data: Path, studies: list[Path], untilted: bool, folder: Path) -> float:
+def compare(name: str, data: Path, studies: list[Path], folder: Path) -> float:
     """Prints the Dice of each class over the whole of each T2, and returns the lowest."""
     train, predictor, recipe = CASES[name]
     model = train(data, recipe, folder)
@@ -78,12 +79,15 @@ def compare(name: str, data: Path, studies: list[Path], untilted: bool, folder: 
     lowest = 1.0
     for study in studies:
         t2, diffusion = packages.read_exam(study)
-        t2 = packages.untilted(t2) if untilted and not recipe.lesions else t2
         t2 = _inside_a_circle(t2) if recipe.masked else t2
+        paths = packages.write_images(t2, diffusion, recipe, folder / "study" / "study")
+        if predictor is packages.monai_predictor:
+            # The rounding of the file's header decides which grid MONAI takes, so both must read the same file.
+            t2 = read_volume(Path(paths[0]))
         prediction = predict(outside.plan, networks, t2, diffusion)
         classes = prediction.classes(tuple(map(slice, (0, 0, 0), prediction.grid.shape)))
         ours = classes if recipe.regions else np.maximum(classes, 1) - 1
-        labels = own_predictor(packages.write_images(t2, diffusion, recipe, folder / "study" / "study"))
+        labels = own_predictor(paths)
         theirs = Volume.from_sitk(labels).resampled_labels(prediction.grid).voxels
         scores = []
         for value, label in enumerate(recipe.class_names[1:], 1):
@@ -100,13 +104,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", choices=CASES, action="append")
     parser.add_argument("--studies", type=int, default=8)
-    parser.add_argument("--untilted", action="store_true", help="drop the tilt, for the gland models")
     arguments = parser.parse_args()
     studies = study_folders(arguments.data / "studies")[: arguments.studies]
     lowest = {}
     for name in arguments.only or CASES:
         with tempfile.TemporaryDirectory() as scratch:
-            lowest[name] = compare(name, arguments.data, studies, arguments.untilted, Path(scratch))
+            lowest[name] = compare(name, arguments.data, studies, Path(scratch))
     for name, dice in lowest.items():
         print(f"{name}: lowest Dice {dice:.4f}")
     raise SystemExit(min(lowest.values()) < WANTED_DICE)

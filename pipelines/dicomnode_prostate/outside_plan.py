@@ -19,6 +19,12 @@ def check_directions(code: str) -> str:
     return code
 
 
+def _check_order(axes: tuple[int, int, int]) -> tuple[int, int, int]:
+    if sorted(axes) != [0, 1, 2]:
+        raise ValueError("it must hold each of 0, 1 and 2")
+    return axes
+
+
 Directions = Annotated[str, AfterValidator(check_directions)]
 Millimetres = Annotated[float, Field(ge=0.1, le=20)]
 Spacing = tuple[Millimetres | None, Millimetres | None, Millimetres | None]
@@ -69,13 +75,15 @@ class Resize(_Part):
 
 
 class Respace(_Part):
-    """Changes the spacing as MONAI does: the centre of a corner voxel stays in place."""
+    """Changes the spacing as MONAI's Spacingd does."""
 
     step: Literal["respace"] = "respace"
     spacing_mm: Spacing
     order: Literal[0, 1] = 1
     from_end: tuple[bool, bool, bool] = (False, False, False)
-    """For each axis, whether it is the last voxel that stays in place, and not the first."""
+    """For each axis, whether it ran the other way when the bundle changed the spacing."""
+    axis_order: Annotated[tuple[int, int, int], AfterValidator(_check_order)] = (0, 1, 2)
+    """The order that the axes had then."""
 
 
 class _IntensityStep(_Part):

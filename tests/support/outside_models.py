@@ -17,8 +17,6 @@ import SimpleITK as sitk
 import torch
 
 from dicomnode.imaging.files import read_studies
-from dicomnode.imaging.grid import Grid
-from dicomnode.imaging.volume import Volume
 from dicomnode.pipeline import load_pipeline
 from dicomnode_prostate.selection.exam import read_diffusion, read_t2
 from tests.support import needs
@@ -61,12 +59,6 @@ def read_exam(study: Path):
     """The T2 and the diffusion, as the node reads them."""
     choice = load_pipeline("prostate", {}).choose(read_studies(study).studies[0])
     return read_t2(choice), read_diffusion(choice)
-
-
-def untilted(t2):
-    """On a tilted image, the rounding of the header decides which of two grids MONAI's Spacingd takes."""
-    upright = t2.resampled_labels(t2.grid.upright())
-    return Volume(upright.voxels, Grid.axial(upright.grid.shape, np.round(upright.grid.spacing_mm, 5)))
 
 
 def write_images(t2, diffusion, recipe, stem: Path):

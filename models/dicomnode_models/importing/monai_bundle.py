@@ -3,7 +3,7 @@
 import logging
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,23 +29,14 @@ _EXPORT_TOLERANCE = 1e-2
 
 
 class _Tensor(BaseModel):
-    num_channels: int = Field(ge=1)
+    num_channels: int | None = None
     channel_def: dict[int, str] = {}
-
-    @property
-    def names(self) -> list[str]:
-        """Of each channel, or empty."""
-        return [self.channel_def.get(index, "") for index in range(self.num_channels)]
 
 
 class _Metadata(BaseModel):
     version: str = ""
-    inputs: dict[str, _Tensor] = Field(
-        validation_alias=AliasPath("network_data_format", "inputs"), min_length=1, max_length=1
-    )
-    outputs: dict[str, _Tensor] = Field(
-        validation_alias=AliasPath("network_data_format", "outputs"), min_length=1, max_length=1
-    )
+    inputs: dict[str, _Tensor] = Field({}, validation_alias=AliasPath("network_data_format", "inputs"), max_length=1)
+    outputs: dict[str, _Tensor] = Field({}, validation_alias=AliasPath("network_data_format", "outputs"), max_length=1)
 
 
 class _Configuration:
@@ -80,6 +71,15 @@ class _Configuration:
         chain = self.build(name)
         return chain.flatten().transforms if isinstance(chain, Compose) else [chain]
 
+    def channel_names(self, count_key: str, described: Mapping[str, _Tensor]) -> list[str]:
+        """The name of each channel, or "". The network's own count comes before that of the metadata."""
+        tensor = next(iter(described.values()), _Tensor())
+        key = f"network_def::{count_key}"
+        count = self.build(key) if key in self else tensor.num_channels
+        if not isinstance(count, int) or count < 1:
+            raise NodeError(f"neither {self._path} nor metadata.json gives the network's {count_key}")
+        return [tensor.channel_def.get(index, "") for index in range(count)]
+
     def __contains__(self, name: str) -> bool:
         return name in self._parser
 
@@ -90,19 +90,18 @@ class _Configuration:
 def read_model(folder: Path, configuration_path: Path, options: ImportOptions) -> OutsideModel:
     """The bundle in a folder with `configs` and `models`."""
     metadata_path = configuration_path.with_name("metadata.json")
-    metadata = validated(_Metadata, read_json(metadata_path), metadata_path)
-    (images,) = metadata.inputs.values()
-    (classes,) = metadata.outputs.values()
+    metadata = validated(_Metadata, read_json(metadata_path) if metadata_path.exists() else {}, metadata_path)
     configuration = _Configuration(folder, configuration_path)
+    class_names = configuration.channel_names("out_channels", metadata.outputs)
 
-    channels = channels_of(images.names, options)
+    channels = channels_of(configuration.channel_names("in_channels", metadata.inputs), options)
     before = translate_preprocessing(configuration.transforms("preprocessing"), options.orientation, len(channels))
     after = configuration.transforms("postprocessing") if "postprocessing" in configuration else []
-    readout = translate_postprocessing(after, classes.num_channels)
+    readout = translate_postprocessing(after, len(class_names))
     if readout.overlapping:
-        labels = labels_of(classes.names, channels, options)
+        labels = labels_of(class_names, channels, options)
     else:
-        labels = (Label.BACKGROUND, *labels_of(classes.names[1:], channels, options))
+        labels = (Label.BACKGROUND, *labels_of(class_names[1:], channels, options))
     weights_path = folder / "models" / (options.checkpoint or "model.pt")
     plan = OutsidePlan(
         name=shown_name("MONAI", folder.resolve().name, metadata.version),

@@ -15,7 +15,9 @@ _WITHOUT_EFFECT = (
     transforms.EnsureChannelFirstd,
     transforms.EnsureTyped,
     transforms.ToTensord,
+    transforms.ToNumpyd,
     transforms.ToDeviced,
+    transforms.DeleteItemsd,
     transforms.Identityd,
     transforms.SaveImaged,
 )
@@ -45,11 +47,13 @@ def translate_preprocessing(chain: Sequence[object], file_axes: str, channels: i
     current_axes = file_axes
     steps: list[Step] = []
     for part in chain:
-        if isinstance(part, transforms.MapTransform) and len(part.keys) != 1:
+        if isinstance(part, transforms.LoadImaged) and len(part.keys) != 1:
             raise _unsupported(part, " on several images")
         if isinstance(part, transforms.Orientationd):
             current_axes = _axes_after(part)
         elif isinstance(part, transforms.Spacingd):
+            if any(isinstance(step, Respace) for step in steps):
+                raise _unsupported(part, " twice")
             steps.append(_respace(part, current_axes, axes))
         elif isinstance(part, transforms.CropForegroundd):
             steps.append(_crop(part))
@@ -74,7 +78,9 @@ def _respace(part: transforms.Spacingd, current_axes: str, final_axes: str) -> R
     for direction, size_mm in zip(current_axes, given_mm, strict=False):
         by_direction[direction] = by_direction[_OPPOSITE[direction]] = float(size_mm) if size_mm > 0 else None
     first, second, third = list(final_axes)
+    places = [final_axes.replace(_OPPOSITE[direction], direction).index(direction) for direction in current_axes]
     return Respace(
+        axis_order=(places[0], places[1], places[2]),
         spacing_mm=(by_direction[first], by_direction[second], by_direction[third]),
         order=_ORDERS[part.mode[0]],
         from_end=(first not in current_axes, second not in current_axes, third not in current_axes),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import cc3d
 import numpy as np
+from numpy.typing import NDArray
 
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Floats, Grid, Mask, bounding_box
@@ -28,6 +29,7 @@ from dicomnode_prostate.selection.exam import Diffusion
 _UPRIGHT_AXES = {"S": (0, False), "I": (0, True), "P": (1, False), "A": (1, True), "L": (2, False), "R": (2, True)}
 _NNUNET_ANISOTROPY = 3
 _MONAI_SAME_SPACING_MM = 1e-3
+_MONAI_SAME_PLACE = 1e-8
 _LEAST_SPREAD = 1e-8
 
 
@@ -186,12 +188,7 @@ def _slice_axis(spacing_mm: Floats, target_mm: Floats, separate: bool | None) ->
 
 
 def _respace(prepared: ModelInput, step: Respace) -> ModelInput:
-    target_mm = _target_spacing_mm(prepared, step)
-    unchanged = np.abs(target_mm - prepared.spacing_mm) <= _MONAI_SAME_SPACING_MM
-    scale = np.where(unchanged, 1, target_mm / prepared.spacing_mm)
-    last = np.array(prepared.shape) - 1
-    shape = np.round(last / scale + 1).astype(int)
-    first = np.where(step.from_end, last - (shape - 1) * scale, 0)
+    shape, first, scale = _monai_grid(prepared, step)
     matrices = [
         interpolation_matrix(first[axis] + np.arange(shape[axis]) * scale[axis], prepared.shape[axis], step.order)
         for axis in range(3)
@@ -203,6 +200,31 @@ def _respace(prepared: ModelInput, step: Respace) -> ModelInput:
         spacing_mm=prepared.spacing_mm * scale,
         positions=tuple((prepared.positions[axis] - first[axis]) / scale[axis] for axis in range(3)),
     )
+
+
+def _monai_grid(prepared: ModelInput, step: Respace) -> tuple[NDArray[np.intp], Floats, Floats]:
+    """The new shape, and the first new voxel's place and the new voxels' size, both in old voxels.
+
+    MONAI keeps the first voxel in place only if no other corner of the image lies before it along a new axis.
+    Otherwise it keeps the centre. On a tilted image, the rounding in the header decides that. Both grids are right,
+    but only by following the same rule does a file give the same result here as in MONAI.
+    """
+    order = list(step.axis_order)
+    signs = np.where(step.from_end, -1, 1)[:, None]
+    steps_mm = (prepared.source.steps_lps_mm * signs)[order]
+    old_mm = np.linalg.norm(steps_mm, axis=1)
+    new_mm = _target_spacing_mm(prepared, step)[order]
+    new_mm = np.where(np.abs(new_mm - old_mm) <= _MONAI_SAME_SPACING_MM, old_mm, new_mm)
+    old_shape = np.array(prepared.shape)[order]
+    # Column n is the whole of old axis n, measured in new voxels.
+    edges = np.linalg.cholesky(steps_mm @ steps_mm.T).T / new_mm[:, None] * (old_shape - 1)
+    shape = np.round(np.abs(edges).sum(axis=1) + 1).astype(np.intp)
+    scale = new_mm / old_mm
+    keeps_first_voxel = np.minimum(edges, 0).sum(axis=1).min() >= -_MONAI_SAME_PLACE
+    first = np.zeros(3) if keeps_first_voxel else (old_shape - shape * scale) / 2
+    first = np.where(np.array(step.from_end)[order], old_shape - 1 - first - (shape - 1) * scale, first)
+    back = np.argsort(order)
+    return shape[back], first[back], scale[back]
 
 
 def _normalise(images: Floats, foreground: Mask | None, step: IntensityStep) -> Floats:

@@ -3,12 +3,14 @@
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from dicomnode.bundle import Bundle
 from dicomnode.errors import NodeError
+from dicomnode.imaging.image_files import read_volume
 from dicomnode.imaging.volume import Volume
 from dicomnode.inference import Compute, load_networks
 from dicomnode_models.importing.formats import find_model, read_model
@@ -40,13 +42,15 @@ def version_2(data, tmp_path_factory):
     return packages.train_nnunet_2(data, TRAINED, tmp_path_factory.mktemp("nnunet"))
 
 
-def labels_of_both(bundle, predictor, exam, recipe, folder):
+def labels_of_both(bundle, predictor, exam, recipe, folder, from_file=False):
     """The imported model's labels over the whole T2, and those of the package's own predictor."""
     plan = Bundle.open(bundle).read_plan(Plan)
     outside = plan.outside_gland or plan.outside_lesions
-    prediction = predict(outside, load_networks(Bundle.open(bundle), outside.members, Compute("cpu")), *exam)
+    paths = packages.write_images(*exam, recipe, folder / "study")
+    t2 = read_volume(Path(paths[0])) if from_file else exam[0]
+    prediction = predict(outside, load_networks(Bundle.open(bundle), outside.members, Compute("cpu")), t2, exam[1])
     classes = prediction.classes(tuple(slice(0, n) for n in prediction.grid.shape))
-    theirs = Volume.from_sitk(predictor(packages.write_images(*exam, recipe, folder / "study")))
+    theirs = Volume.from_sitk(predictor(paths))
     return np.maximum(classes, 1) - 1, theirs.resampled_labels(prediction.grid)
 
 
@@ -99,11 +103,10 @@ def test_nnunet_1_in_the_layout_of_pi_cai(data, exam, tmp_path):
 def test_a_monai_bundle(data, exam, tmp_path):
     real_package("monai")
     recipe = Recipe(**vars(UNTRAINED) | {"spacing": (2.25, 3.7, 4.3)})
-    exam = (packages.untilted(exam[0]), None)
     model = packages.train_monai(data, recipe, tmp_path)
     assert "runs the Python expressions" in dicomnode("import-model", model, "--out", tmp_path / "bundle").stderr
     assert_same_labels(
-        *labels_of_both(tmp_path / "bundle", packages.monai_predictor(model), exam, recipe, tmp_path), recipe
+        *labels_of_both(tmp_path / "bundle", packages.monai_predictor(model), exam, recipe, tmp_path, True), recipe
     )
 
 
@@ -111,6 +114,8 @@ def test_a_monai_bundle(data, exam, tmp_path):
     "transforms",
     [
         [transform("Spacingd", pixdim=[3.3, 4.1, -1]), transform("Orientationd", axcodes="IRA")],
+        [transform("Orientationd", axcodes="RAS"), transform("Spacingd", pixdim=[0.5, 0.5, 0.5])],
+        [transform("Spacingd", pixdim=[0.5, 0.5, 0.5])],
         [transform("ScaleIntensityRanged", a_min=300, a_max=700, b_min=-1, b_max=1, clip=True)],
         [transform("ScaleIntensityRangePercentilesd", lower=5, upper=95, b_min=0, b_max=2, clip=True)],
         [transform("NormalizeIntensityd", nonzero=True), transform("ScaleIntensityd", minv=-1, maxv=3)],
@@ -123,14 +128,15 @@ def test_a_monai_bundle(data, exam, tmp_path):
 )
 def test_monai_transforms_give_the_same_input(exam, tmp_path, transforms):
     bundles = real_package("monai.bundle")
-    t2 = packages.untilted(exam[0]).cropped((slice(4, 12), slice(150, 250), slice(140, 260)))
+    t2 = exam[0].cropped((slice(4, 12), slice(150, 250), slice(140, 260)))
     t2 = t2.with_voxels(t2.voxels * (np.arange(120) > 9))
     configuration = packages.monai_configuration(UNTRAINED)
     configuration["preprocessing"]["transforms"][2:] = transforms
     model = packages.write_monai_bundle(tmp_path / "model", UNTRAINED, configuration)
-    ours = prepare_input(read_model(find_model(model), ImportOptions()).plan, t2, None).images
+    paths = packages.write_images(t2, None, UNTRAINED, tmp_path / "t2")
+    ours = prepare_input(read_model(find_model(model), ImportOptions()).plan, read_volume(Path(paths[0])), None).images
     preprocess = bundles.ConfigParser(configuration).get_parsed_content("preprocessing")
-    theirs = preprocess({"image": packages.write_images(t2, None, UNTRAINED, tmp_path / "t2")})["image"].numpy()
+    theirs = preprocess({"image": paths})["image"].numpy()
     np.testing.assert_allclose(ours, theirs, atol=1e-3 * theirs.std())
 
 
@@ -140,6 +146,14 @@ def test_a_monai_transform_without_an_exact_translation_is_refused(tmp_path):
     configuration["preprocessing"]["transforms"].append(transform("HistogramNormalized"))
     model = packages.write_monai_bundle(tmp_path / "model", UNTRAINED, configuration)
     assert "uses HistogramNormalized" in dicomnode("import-model", model, "--out", tmp_path / "out", expect=1).stderr
+
+
+def test_a_monai_bundle_without_metadata_needs_only_the_names_of_its_classes(tmp_path):
+    real_package("monai")
+    model = packages.write_monai_bundle(tmp_path, UNTRAINED, packages.monai_configuration(UNTRAINED))
+    (model / "configs/metadata.json").unlink()
+    plan = read_model(find_model(model), ImportOptions(labels=("TZ", "PZ"))).plan
+    assert (plan.channels, plan.labels) == (("t2",), ("background", "transition", "peripheral"))
 
 
 def changed_plans(version_2, folder, change):
