@@ -36,6 +36,12 @@ def _meaning(name: str, patterns: dict[Meaning, str]) -> Meaning | None:
     return next((meaning for meaning, pattern in patterns.items() if re.search(pattern, _words(name))), None)
 
 
+def _meanings(names: Sequence[str], patterns: dict[Meaning, str]) -> list[Meaning]:
+    """Of those names that are understood."""
+    meanings = [_meaning(name, patterns) for name in names]
+    return [meaning for meaning in meanings if meaning is not None]
+
+
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(f"'{name}'" for name in names) if any(names) else "no names"
 
@@ -47,7 +53,7 @@ def channels_of(names: Sequence[str], options: ImportOptions) -> tuple[Channel, 
     names = options.channels or names
     if len(names) == 1 and re.match(_NAMES_OF_ANY_IMAGE, _words(names[0])):
         return (Channel.T2,)
-    channels = [channel for name in names if (channel := _meaning(name, _CHANNEL_NAMES))]
+    channels = _meanings(names, _CHANNEL_NAMES)
     is_of_real_ct = "ct" in map(_words, names) and Channel.T2 not in channels
     if len(set(channels)) < len(names) or is_of_real_ct:
         raise UsageError(
@@ -64,7 +70,7 @@ def labels_of(names: Sequence[str], channels: Sequence[Channel], options: Import
         given = given[1:]
     if given and len(given) != len(names):
         raise UsageError(f"--labels names {len(given)} classes, but the model has {len(names)} besides the background")
-    labels = [label for name in given or names if (label := _meaning(name, _LABEL_NAMES))]
+    labels = _meanings(given or names, _LABEL_NAMES)
     if len(labels) == len(names):
         return tuple(labels)
     if len(names) == 1 and not given:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy._core import multiarray, numeric
 
 from dicomnode.errors import NodeError
 from dicomnode.imaging.grid import Floats
@@ -18,14 +17,18 @@ _GIT_LFS_POINTER = b"version https://git-lfs"
 # What wrapping a network for several GPUs, or compiling it, puts before its weights' names.
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 
+# The functions that NumPy's pickles call. NumPy 1 kept them in `core`, and NumPy 2 keeps them in `_core`.
+_NUMPY_MAKERS = {
+    "multiarray.scalar": np.float64(0).__reduce__()[0],
+    "multiarray._reconstruct": np.zeros(1).__reduce__()[0],
+    "numeric._frombuffer": np.zeros(1).__reduce_ex__(5)[0],
+}
 _PLAIN_DATA: dict[str, object] = {
     "collections.OrderedDict": OrderedDict,
     "_codecs.encode": codecs.encode,
     "numpy.dtype": np.dtype,
     "numpy.ndarray": np.ndarray,
-    **{f"numpy.{core}.multiarray.scalar": multiarray.scalar for core in ("core", "_core")},
-    **{f"numpy.{core}.multiarray._reconstruct": multiarray._reconstruct for core in ("core", "_core")},
-    **{f"numpy.{core}.numeric._frombuffer": numeric._frombuffer for core in ("core", "_core")},  # type: ignore[attr-defined]
+    **{f"numpy.{core}.{name}": maker for core in ("core", "_core") for name, maker in _NUMPY_MAKERS.items()},
 }
 _ARRAY_TYPES = [type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"]
 

@@ -46,7 +46,7 @@ class ModelInput:
     spacing_mm: Floats
     positions: tuple[Floats, ...]
     """For each axis, where each voxel of `source` lies among the voxels of `images`."""
-    seen: Mask
+    kept: Mask
     """The voxels of `source` that no crop left out."""
     slice_axis: int | None = None
     """The axis that was resampled apart from the others."""
@@ -120,7 +120,7 @@ def _crop(prepared: ModelInput, step: Crop) -> ModelInput:
         images=images,
         foreground=_without_holes(foreground[box]),
         positions=positions,
-        seen=prepared.seen & kept,
+        kept=prepared.kept & kept,
     )
 
 

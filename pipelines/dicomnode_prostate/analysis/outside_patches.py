@@ -51,7 +51,7 @@ class Prediction:
             probabilities = along_axes(_activate(scores, readout), matrices)
         else:
             probabilities = _activate(along_axes(scores, matrices), readout)
-        return probabilities * self._prepared.seen[box]
+        return probabilities * self._prepared.kept[box]
 
     def classes(self, box: Box) -> Classes:
         """For each voxel in a box of `grid`, 1 + the number of its class, or 0 for the background."""
@@ -61,7 +61,7 @@ class Prediction:
         scores, matrices = self._scores_for(box)
         classes = _winning_classes(self._plan, _activate(scores, readout))
         return np.asarray(
-            along_axes(classes[None].astype(np.float32), matrices)[0] * self._prepared.seen[box], np.uint8
+            along_axes(classes[None].astype(np.float32), matrices)[0] * self._prepared.kept[box], np.uint8
         )
 
     def _scores_for(self, box: Box) -> tuple[Floats, list[Weights]]:
