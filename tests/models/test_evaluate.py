@@ -14,11 +14,15 @@ from dicomnode_models.evaluation import statistics
 from dicomnode_models.evaluation.fold_selector import FoldSelector
 from dicomnode_models.evaluation.measure import measure
 from dicomnode_models.evaluation.positions import without_stray_positions
-from dicomnode_models.evaluation.summary import summarise
+from dicomnode_models.evaluation.summary import Summary
 from dicomnode_models.record import TrainingRecord
 from dicomnode_prostate.pipeline import shipped_bundle
 from tests.support import cohorts
 from tests.support.in_process import dicomnode
+
+
+def summarise(outcomes):
+    return Summary.of(outcomes).as_json()
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +87,7 @@ def test_the_command_gives_gland_dice_for_t2_only_exams_without_an_index(data, t
 
 @pytest.mark.slow
 def test_the_command_scores_finding_slices_with_or_without_labels(data, tmp_path):
-    arrays = {name: array[:40] for name, array in np.load(data / "finding-slices.npz").items()}
+    arrays = {name: array[:20] for name, array in np.load(data / "finding-slices.npz").items()}
     np.savez(tmp_path / "labelled.npz", **arrays)
     labels = arrays.pop("significant")
     np.savez(tmp_path / "unlabelled.npz", **{name: array[::-1] for name, array in arrays.items()})

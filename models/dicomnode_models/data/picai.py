@@ -18,7 +18,8 @@ _LESIONS = ("csPCa_lesion_delineations/human_expert/resampled", "csPCa_lesion_de
 _GLANDS = ("anatomical_delineations/whole_gland/AI/Bosma22b", "anatomical_delineations/whole_gland/AI/Guerbet23")
 _ZONES = ("anatomical_delineations/zonal_pz_tz/AI/HeviAI23", "anatomical_delineations/zonal_pz_tz/AI/Yuan23")
 _SUFFIXES = {"t2": "t2w", "adc": "adc", "high_b": "hbv"}
-_MANUFACTURER_TAG, _MODEL_TAG = "0008|0070", "0008|1090"
+_MANUFACTURER_TAG = "0008|0070"
+_MODEL_TAG = "0008|1090"
 
 
 def read_marksheet(path: Path) -> dict[str, Row]:

@@ -39,7 +39,9 @@ from dicomnode_prostate.plan import SIGNIFICANT_GRADE
 _IMAGES = {"t2": "T2", "adc": "ADC_regis", "high_b": "DWI_regis"}
 _GLAND = "SSeg_predicted_wg_proc"
 _MAX_LESIONS = 4
-_ACROSS, _BACK_TO_FRONT, _ALONG = 0, 1, 2
+_ACROSS = 0
+_BACK_TO_FRONT = 1
+_ALONG = 2
 _SCANNER_COLUMNS = {"accession": ("anonacc", "acc", "accessionnumber", "anonaccession", "anonaccessionnumber")}
 
 

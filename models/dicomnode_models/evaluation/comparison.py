@@ -1,16 +1,17 @@
 """Says whether a new bundle is better than its base, on the patients that neither has seen."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from dicomnode.imaging.grid import Floats, Mask
 from dicomnode_models.evaluation.figures import Metric
-from dicomnode_models.evaluation.outcomes import Outcomes
+from dicomnode_models.evaluation.outcomes import ExamOutcome, Outcomes
 from dicomnode_models.evaluation.statistics import Figure, auc, estimate
 from dicomnode_prostate.scoring import REPORTED_FROM_CATEGORY
 
@@ -82,9 +83,10 @@ class Comparison:
 
 def compare(new: Outcomes, base: Outcomes) -> Comparison:
     """Both are `measure` of one data set. Only the cases that both hold count, so each may leave out those it saw."""
-    by_category = (_studies(new, "flagged"), _studies(base, "flagged"))
+    by_category = (_studies(new, attrgetter("flagged")), _studies(base, attrgetter("flagged")))
+    by_probability = (_studies(new, attrgetter("probability")), _studies(base, attrgetter("probability")))
     differences = [
-        _difference("Study AUROC", auc, _studies(new, "probability"), _studies(base, "probability")),
+        _difference("Study AUROC", auc, *by_probability),
         _difference("AUC over marked findings", auc, _findings(new), _findings(base)),
         _difference("Gland Dice", _mean_of_positives, _glands(new), _glands(base), classes=(True,)),
         _difference(f"Sensitivity from {REPORTED_FROM_CATEGORY}", _mean_of_positives, *by_category, classes=None),
@@ -93,10 +95,10 @@ def compare(new: Outcomes, base: Outcomes) -> Comparison:
     return Comparison([difference for difference in differences if difference])
 
 
-def _studies(outcomes: Outcomes, score: str) -> dict[object, _Case]:
+def _studies(outcomes: Outcomes, score: Callable[[ExamOutcome], float]) -> dict[object, _Case]:
     """A study that one bundle refuses scores 0 with it, so that refusing hard cases gains nothing."""
     return {
-        exam.record.name: _Case(exam.patient, exam.significant, float(getattr(exam, score)))
+        exam.record.name: _Case(exam.patient, exam.significant, float(score(exam)))
         for exam in outcomes.exams
         if exam.significant is not None
     }
@@ -140,8 +142,8 @@ def _difference(
     new_scores = np.array([new[key].score for key in shared])
     base_scores = np.array([base[key].score for key in shared])
 
-    def gain(labels: Mask, ours: Floats, theirs: Floats) -> float:
-        return metric(labels, ours) - metric(labels, theirs)
+    def gain(labels: Mask, of_new: Floats, of_base: Floats) -> float:
+        return metric(labels, of_new) - metric(labels, of_base)
 
     figure = estimate(gain, [new[key].patient for key in shared], truths, new_scores, base_scores)
     if figure is None:

@@ -22,7 +22,10 @@ from dicomnode_prostate.maps import ShownImage
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
 
 PICTURES_FOLDER = "pictures"
-_GLAND, _TRUTH, _REPORTED, _UNREPORTED = "#56B4E9", "#2EE86B", "#FF6E14", "#F0E442"
+_GLAND = "#56B4E9"
+_TRUTH = "#2EE86B"
+_REPORTED = "#FF6E14"
+_UNREPORTED = "#F0E442"
 _KEY = {"gland": _GLAND, "known cancer": _TRUTH, "reported lesion": _REPORTED, "candidate below 3": _UNREPORTED}
 _PANEL_PIXELS = 300
 _MIN_FIELD_MM = 76.0

@@ -18,14 +18,17 @@ PLOT_FILES = ("categories.png", "study-roc.png", "froc.png", "roc.png", "calibra
 NOTHING_TO_PLOT = (
     "No plot was drawn: that needs studies with a biopsy result, or marked findings with and without cancer."
 )
-_MODEL, _RULE, _RADIOLOGIST = "Model", "Contrast rule", "Radiologist"
+_MODEL = "Model"
+_RULE = "Contrast rule"
+_RADIOLOGIST = "Radiologist"
 _COLOURS = {_MODEL: "#0072B2", _RULE: "#E69F00", _RADIOLOGIST: "#009E73"}
 _CALIBRATION_BINS = 5
 
 
 def draw_plots(outcomes: Outcomes, folder: Path) -> list[Path]:
     """Draws those that the labels allow, and returns their files. It makes the folder only if there is one."""
-    categories, study_roc, froc, roc, calibration = paths = [folder / name for name in PLOT_FILES]
+    paths = [folder / name for name in PLOT_FILES]
+    categories, study_roc, froc, roc, calibration = paths
     for path in paths:
         path.unlink(missing_ok=True)
     exams = [exam for exam in outcomes.scored if exam.significant is not None]

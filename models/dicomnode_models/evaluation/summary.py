@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
@@ -67,7 +66,7 @@ class Summary:
         }
         return cls(outcomes, {key: figures for key, figures in sections.items() if figures}, _scanners(outcomes))
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         """The object that `evaluate --json` prints. A key that would have no value is left out."""
         outcomes = self.outcomes
         dices = [outline.gland for outline in outcomes.outlines]
@@ -95,11 +94,6 @@ class Summary:
         return {key: value for key, value in values.items() if value not in (None, {}, [])}
 
 
-def summarise(outcomes: Outcomes) -> dict[str, Any]:
-    """The figures as JSON values."""
-    return Summary.of(outcomes).as_json()
-
-
 def _at_cut_offs(exams: Sequence[ExamOutcome], score: Callable[[ExamOutcome], int | None], suffix: str = "") -> Section:
     flags = [Flag(exam.significant, score(exam) or 0) for exam in exams if exam.significant is not None]
     return section(
@@ -119,8 +113,8 @@ def _studies(exams: Sequence[ExamOutcome]) -> Section:
 def _beside_radiologist(exams: Sequence[ExamOutcome]) -> Section:
     """On the studies that have a PI-RADS category, so that both are judged on the same men."""
     rated = [exam for exam in exams if exam.pirads]
-    theirs = _at_cut_offs(rated, attrgetter("pirads"), "_of_radiologist")
-    return theirs | _at_cut_offs(rated, attrgetter("category"), "_of_model")
+    of_radiologist = _at_cut_offs(rated, attrgetter("pirads"), "_of_radiologist")
+    return of_radiologist | _at_cut_offs(rated, attrgetter("category"), "_of_model")
 
 
 def _picai(exams: Sequence[ExamOutcome]) -> Section:
@@ -169,19 +163,19 @@ def _by_pirads(items: Sequence[ExamOutcome | FindingOutcome]) -> dict[str, Figur
     }
 
 
-def _auc_gain(labels: Mask, ours: Floats, theirs: Floats) -> float:
+def _auc_gain(labels: Mask, model: Floats, rule: Floats) -> float:
     """By how much one score's AUC exceeds another's, on the same cases."""
-    return auc(labels, ours) - auc(labels, theirs)
+    return auc(labels, model) - auc(labels, rule)
 
 
 def _findings(findings: Sequence[FindingOutcome]) -> Section:
-    ours = attrgetter("probability")
+    model = attrgetter("probability")
     rule = attrgetter("log_rule")
     figures = {
         "significant": proportion([_truth(finding) for finding in findings]),
-        "auc": over(findings, auc, _truth, ours),
+        "auc": over(findings, auc, _truth, model),
         "auc_of_rule": over(findings, auc, _truth, rule),
-        "auc_gain_over_rule": over(findings, _auc_gain, _truth, ours, rule),
+        "auc_gain_over_rule": over(findings, _auc_gain, _truth, model, rule),
         "balanced_accuracy": over(
             findings, balanced_accuracy, _truth, lambda finding: finding.probability >= finding.threshold
         ),

@@ -5,16 +5,18 @@ import pytest
 
 from dicomnode.clinical import Clinical
 from dicomnode.errors import UsageError
+from dicomnode.node.storage.recorded_settings import record_routing
 from dicomnode.review import Outline, Review
 from dicomnode_models.data.layouts import open_data
 from dicomnode_models.data.reviews import export_reviews
 from tests.support import cohorts
-from tests.support.bench import HELD, Bench
+from tests.support.bench import PACS, Bench
 from tests.support.in_process import dicomnode
 from tests.support.studies import as_new_study, phantom
 
 pytestmark = pytest.mark.slow
 
+HELD = {"send_to": [], "destinations": [{"name": "chart", "address": PACS, "release": "held"}]}
 RIGHT_MID_LPS_MM = (-12, 9, 0)
 
 
@@ -46,6 +48,7 @@ def test_a_released_review_becomes_an_exam_with_the_readers_lesions(tmp_path, pr
     assert not out.exists()
 
     release_with_added_target(bench)
+    record_routing(bench.settings)
     assert "written to" in dicomnode("export-reviews", "--data-dir", tmp_path / "node", "--out", out).stdout
     (record,) = open_data(out).exams
     exam = record.read()

@@ -14,7 +14,11 @@ from dicomnode_models.evaluation.outcomes import (
     Outcomes,
     OutlineOutcome,
 )
-from dicomnode_models.evaluation.summary import summarise
+from dicomnode_models.evaluation.summary import Summary
+
+
+def summarise(outcomes):
+    return Summary.of(outcomes).as_json()
 
 
 def test_metrics_against_worked_values():

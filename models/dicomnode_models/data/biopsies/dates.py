@@ -14,8 +14,10 @@ Days = tuple[date, ...]
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _TIME = re.compile(r"[t ,]+\d{1,2}:\d\d.*")
 _EXCEL_EPOCH = date(1899, 12, 30)
-_FIRST_YEAR, _LAST_YEAR = 1980, 2079
-_DAY_FIRST, _MONTH_FIRST = "dmy", "mdy"
+_FIRST_YEAR = 1980
+_LAST_YEAR = 2079
+_DAY_FIRST = "dmy"
+_MONTH_FIRST = "mdy"
 
 
 def orders_in(cells: Iterable[str]) -> tuple[str, ...]:
