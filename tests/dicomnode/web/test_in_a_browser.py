@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from matplotlib.path import Path as Polygon
 from pydicom import Dataset
 
 from dicomnode.node.storage import database, queries
@@ -197,6 +198,15 @@ def drawn_mask(reader, study):
     return Outline(**outline).mask(study.viewer.grid.shape)
 
 
+def within_contours(contours, grid):
+    mask = np.zeros(grid.shape, bool)
+    pixels = np.argwhere(np.ones(grid.shape[1:]))
+    for contour in contours:
+        indices = grid.to_index(np.array(contour.ContourData, float).reshape(-1, 3))
+        mask[round(indices[0, 0])] |= Polygon(indices[:, 1:]).contains_points(pixels).reshape(grid.shape[1:])
+    return mask
+
+
 def delivered(reader, orthanc, study):
     reader.wait_for("[data-progress=released]")
     until(lambda: reader.texts("#heading .state") == ["analysed", "delivered"])
@@ -274,9 +284,9 @@ def test_an_added_scored_target_reaches_the_seg_the_sr_and_the_rtstruct(new_read
     (region,) = (region for region in regions if region.ROIName.startswith("Lesion"))
     assert "PI-RADS 4" in f"{region.ROIName} {region.get('ROIDescription')}"
     (item,) = (item for item in objects["RTSTRUCT"].ROIContourSequence if item.ReferencedROINumber == region.ROINumber)
-    corners = np.concatenate([np.array(contour.ContourData, float).reshape(-1, 3) for contour in item.ContourSequence])
-    for extreme in (np.min, np.max):
-        assert extreme(corners, axis=0) == pytest.approx(extreme(in_seg, axis=0), abs=0.6)
+    enclosed = within_contours(item.ContourSequence, grid)
+    # An RTSTRUCT leaves out specks and fills holes.
+    assert (enclosed & brushed).sum() / (enclosed | brushed).sum() > 0.9
     rows = csv.DictReader(io.StringIO(reader.window.evaluate("fetch('/decisions.csv').then((file) => file.text())")))
     added = [row for row in rows if row["study_uid"] == study.uid and row["decision"] == "added"]
     assert [(row["reviewer"], row["revision"], row["reader_category"]) for row in added] == [("Dr Reader", "1", "4")]
