@@ -54,6 +54,7 @@ class Gate:
 
 
 def gate_of(request: Request) -> Gate:
+    """The gate of the application that has this request."""
     gate: Gate = request.app.state.gate
     return gate
 
@@ -72,6 +73,7 @@ def is_our_host(header: str, web: Web) -> bool:
 
 
 async def signed_in(request: Request) -> Visitor:
+    """The visitor. Raises SignInNeededError where there is none."""
     visitor = gate_of(request).visitor(request)
     if visitor is None:
         raise SignInNeededError

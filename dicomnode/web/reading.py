@@ -21,15 +21,21 @@ from dicomnode.web.viewer_data import ViewerDescription, describe_viewer, stored
 
 
 class ReleaseRequest(NamedRequest):
+    """A request to send the draft that is on screen."""
+
     version: str
     """Of the draft that was on screen."""
 
 
 class SaveRequest(ReleaseRequest):
+    """A new content for the draft that was on screen."""
+
     content: DraftContent
 
 
 class OutlineRequest(BaseModel):
+    """A click in a target, and the key of the image that was clicked."""
+
     voxel: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]
     image: str | None = None
 
@@ -66,6 +72,7 @@ class ShownDraft(BaseModel):
 
 
 def reading_routes(node: NodeContext, room: ReadingRoom) -> APIRouter:
+    """The images of an analysis, its draft, and its release."""
     router = APIRouter(prefix="/studies/{study_id}/analyses/{analysis_key}")
 
     def open_report(study_id: StudyId, analysis_key: str) -> Report:

@@ -73,6 +73,7 @@ def page(request: Request, template: str, status: int = 200, **values: object) -
 
 
 def as_png(picture: "Image | None") -> Response:
+    """A picture as an answer, or 404 where the pipeline draws none."""
     if picture is None:
         raise HTTPException(404, "There is no such picture.")
     buffer = io.BytesIO()

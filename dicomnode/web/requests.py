@@ -24,6 +24,7 @@ class NamedRequest(BaseModel):
 
 
 def parse_body(body_type: type[Body], body: bytes) -> Body:
+    """Reads JSON. Raises UsageError, which names what is wrong with it."""
     try:
         return body_type.model_validate_json(body)
     except ValidationError as error:

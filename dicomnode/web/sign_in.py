@@ -31,6 +31,7 @@ def ask_to_sign_in(request: Request, has_logins: bool) -> Response:
 
 
 def sign_in_routes(node: NodeContext) -> APIRouter:
+    """Logging in or following a link, whichever the settings ask for, and logging out."""
     router = _login_routes(node) if node.settings.web.users else _link_routes()
 
     @router.post("/logout")

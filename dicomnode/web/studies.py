@@ -32,6 +32,8 @@ class Command(StrEnum):
 
 
 class CommandRequest(NamedRequest):
+    """A request to carry out a command."""
+
     study: str
     """The study key of the page from which it was asked."""
 
@@ -52,6 +54,7 @@ class PolledState(BaseModel):
 
 
 def study_routes(node: NodeContext, room: ReadingRoom) -> APIRouter:
+    """The page of a study, its state, its summary picture and its commands."""
     router = APIRouter(prefix="/studies/{study_id}")
 
     def open_report(case: Case) -> tuple[Report | None, str | None]:

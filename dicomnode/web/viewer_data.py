@@ -39,6 +39,7 @@ class ViewerDescription(BaseModel):
 
 
 def describe_viewer(viewer: Viewer) -> ViewerDescription:
+    """What the browser needs to place and scale the voxels of each series."""
     return ViewerDescription(
         images=[_describe_image(image, viewer.grid) for image in viewer.images],
         spacing_mm=viewer.grid.spacing_mm.tolist(),

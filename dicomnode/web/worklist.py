@@ -16,6 +16,7 @@ from dicomnode.web.rendering import fragment, page
 
 
 def worklist_routes(node: NodeContext) -> APIRouter:
+    """The list as a page and as a part for updates, and the downloads."""
     router = APIRouter()
 
     def listing(

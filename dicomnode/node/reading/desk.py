@@ -49,7 +49,7 @@ class Desk:
         if self.viewer is None:
             return ""
         volume = self.viewer.images[0].volume
-        digest = hashlib.sha256(np.ascontiguousarray(volume.voxels))
+        digest = hashlib.sha256(volume.voxels.tobytes())
         for numbers in (volume.grid.shape, volume.grid.origin_lps_mm, volume.grid.steps_lps_mm):
             digest.update(np.asarray(numbers, float).tobytes())
         return digest.hexdigest()

@@ -26,6 +26,7 @@ class Details:
 
 
 def read_details(engine: sa.Engine, study: StudyRecord) -> Details:
+    """Reads what the page lists below the images."""
     with engine.connect() as connection:
         (summary,) = status.summaries(connection, [study])
         return Details(

@@ -100,21 +100,21 @@ class ReadingRoom:
         assert report is not None
         return report
 
-    def _storing(self, seen: Report, content: DraftContent, reader: str) -> Callable[[sa.Connection], None]:
-        """A step for a transaction that has locked the study. It stores the content if `seen` is still the draft."""
-        study = seen.case.study
+    def _storing(self, on_screen: Report, content: DraftContent, reader: str) -> Callable[[sa.Connection], None]:
+        """A step for a transaction that has locked the study. It stores the content if `on_screen` is still the draft."""
+        study = on_screen.case.study
         stored = StoredDraft(
-            analysis_key=seen.draft.analysis_key,
+            analysis_key=on_screen.draft.analysis_key,
             saved_by=reader,
             saved_at=self._node.clock(),
             content=content,
             patient_id=study.patient_id,
-            images_digest=seen.desk.images_digest,
+            images_digest=on_screen.desk.images_digest,
         )
 
         def store(connection: sa.Connection) -> None:
-            now = self._report_on(Case.read(connection, study.id), seen.draft.analysis_key)
-            _require_version(now, seen.draft.version)
+            now = self._report_on(Case.read(connection, study.id), on_screen.draft.analysis_key)
+            _require_version(now, on_screen.draft.version)
             store_draft(connection, study.id, stored)
 
         return store
