@@ -118,6 +118,7 @@ def test_a_cancer_counts_wherever_it_stands(tmp_path, content):
         ("MRN,Target,Site,Gleason\nA1,no,LA,benign\nA1,yes,LM,3+3", {"left_apex": 0, "left_mid": 1}),
         ("MRN,Side,Sextant,Zone,Gleason\n,,,,(score)\nA1,L,mid,PZ,3+3", {"left_mid": 1}),
         ("MRN,Index lesion,Gleason (positive cores)\nA1,L mid,3+3 (2/12)", {"left_mid": 1}),
+        ("PATIENTID,BIOPSYSITE,isupgradegroup\nA1,LM,1", {"left_mid": 1}),
         ("MRN,Site,Gleason,Site,Gleason\nA1,LA,benign,LM,3+3", {"left_apex": 0, "left_mid": 1}),
         (
             "MRN,Biopsy date,Report date,Path ref,LA,LM\nA1,2021-02-01,2022-01-01,H3,0,1",

@@ -50,14 +50,11 @@ _EXACT: dict[Role, tuple[str, ...]] = {
     **{Role(axis): (axis, f"{axis}mm", f"lps{axis}", f"{axis}lps", f"{axis}lpsmm") for axis in "xyz"},
 }
 _ROLE_OF_KEY = {key: role for role, keys in _EXACT.items() for key in keys}
-_GLUED = {
-    "gradegroup": "grade group",
-    "gleasonscore": "gleason score",
-    "isupgrade": "isup grade",
-    "biopsydate": "biopsy date",
-    "studydate": "study date",
-    "mridate": "mri date",
-}
+_SPACED_HEADINGS = (
+    *("grade group", "gleason score", "gleason grade", "gleason pattern", "isup grade", "isup grade group", "isup gg"),
+    *("biopsy site", "core location", "biopsy date", "study date", "mri date"),
+)
+_GLUED = {heading.replace(" ", ""): heading for heading in _SPACED_HEADINGS}
 
 _GLEASON_WORDS = {"gleason", "gs", "gl", "pattern", "patterns"}
 _GROUP_WORDS = {"isup", "gg", "ggg", "group"}
