@@ -110,7 +110,7 @@ def read_columns(line: list[str]) -> list[Column]:
         columns[initials[0].index] = replace(initials[0], role=Role.UNUSED)
     # Beside the date of the biopsy itself, that of its report is not needed.
     dates = [column for column in columns if column.role is Role.BIOPSY_DATE]
-    vague_dates = [column for column in dates if not set(words_of(column.heading)) & _BIOPSY_WORDS]
+    vague_dates = [column for column in dates if not set(_heading_words(column.heading)) & _BIOPSY_WORDS]
     if len(dates) == len(vague_dates) + 1:
         for column in vague_dates:
             columns[column.index] = replace(column, role=Role.UNUSED)
@@ -128,14 +128,14 @@ def settled_by_cells(column: Column, cells: set[str], columns: list[Column]) -> 
     other_ids = [other for other in columns if other.role in ID_ROLES and other is not column]
     if heading_key(column.heading) == "id" and other_ids and all(_ROW_NUMBER.fullmatch(cell) for cell in filled):
         return replace(column, role=Role.UNUSED)
-    has_grade_word = bool(set(words_of(column.heading)) & _GRADE_WORDS)
+    has_grade_word = bool(set(_heading_words(column.heading)) & _GRADE_WORDS)
     if column.role is not Role.RESULT or has_grade_word or place_of(column.subject).sextant or not filled:
         return column
     if all(set(spelt_out(words_of(cell))) <= PLACE_WORDS for cell in filled):
         return replace(column, role=Role.LOCATION, subject=tuple(word for word in column.subject if word != "side"))
     if filled <= _TICKS:
         return replace(column, role=Role.UNUSED)
-    others = [other for other in columns if other.role in GRADE_ROLES]
+    others = [other for other in columns if other.role in GRADE_ROLES and other is not column]
     has_grade_column = any(not other.names_a_place for other in others if "core" not in other.heading.casefold())
     has_sextants = any(place_of(other.subject).sextant for other in others)
     if has_sextants or not has_grade_column or not all(cell.isdigit() for cell in filled):
@@ -153,12 +153,16 @@ def is_header(line: list[str]) -> bool:
     return bool(roles.intersection(ID_ROLES) and roles.intersection(GRADE_ROLES))
 
 
+def _heading_words(heading: str) -> list[str]:
+    return words_of(_GLUED.get(heading.casefold(), heading))
+
+
 def _column(index: int, heading: str) -> Column:
     key = heading_key(heading)
     if key in _ROLE_OF_KEY:
         return Column(index, heading, _ROLE_OF_KEY[key])
-    words = words_of(_GLUED.get(heading.casefold(), heading))
-    outside_brackets = words_of(re.sub(r"\(.*?\)", "", heading))
+    words = _heading_words(heading)
+    outside_brackets = _heading_words(re.sub(r"\(.*?\)", "", heading))
     # In `Gleason (positive cores)`, a count follows each grade.
     if "cores" in words and set(outside_brackets) & _GRADE_WORDS:
         words = outside_brackets
