@@ -49,7 +49,7 @@ class Difference:
     """Whether the verdict rests on it."""
 
     def __str__(self) -> str:
-        interval = self.gain["interval"]
+        interval = self.gain.get("interval")
         spread = " (95% interval {:+.3f} to {:+.3f})".format(*interval) if interval else ""
         return (
             f"{self.measure}: {self.new:.3f} against {self.base:.3f}, a gain of {self.gain['value']:+.3f}{spread}, "
@@ -69,7 +69,7 @@ class Comparison:
         gains = [difference.gain for difference in self.differences if difference.decides]
         if not gains:
             return Verdict.TOO_FEW
-        clear = [gain["value"] for gain in gains if gain["interval"] and np.prod(gain["interval"]) > 0]
+        clear = [gain["value"] for gain in gains if "interval" in gain and np.prod(gain["interval"]) > 0]
         is_better = any(value >= _LEAST_GAIN for value in clear)
         is_worse = any(value <= -_LEAST_GAIN for value in clear)
         if is_better:

@@ -107,7 +107,7 @@ def _share(figure: Figure | None) -> str:
     """Such as `90% (74 to 97), 27 of 30`."""
     if figure is None:
         return "not measurable"
-    low, high = figure["interval"] or (0, 1)
+    low, high = figure["interval"]
     return f"{figure['value']:.0%} ({100 * low:.0f} to {100 * high:.0f}), {figure['hits']} of {figure['count']}"
 
 
@@ -115,7 +115,7 @@ def _score(figure: Figure | None) -> str:
     """Such as `0.85 (0.77 to 0.91)`."""
     if figure is None:
         return "not measurable"
-    low, high = figure["interval"] or (0, 0)
+    low, high = figure.get("interval", (0, 0))
     # Resampling a few men who all give the same value would claim certainty.
     interval = f"{low:.2f} to {high:.2f}" if low < high else "too few for an interval"
     return f"{figure['value']:.2f} ({interval})"

@@ -17,7 +17,8 @@ class Figure(TypedDict):
     """A measured value with its 95% interval, as the JSON and the bundle's record hold it."""
 
     value: float
-    interval: list[float] | None
+    interval: NotRequired[list[float]]
+    """One patient gives none."""
     count: int
     hits: NotRequired[int]
     """Of a proportion."""
@@ -97,8 +98,10 @@ def estimate(metric: Callable[..., float], patients: Sequence[str], *columns: Ar
         times_drawn = np.bincount(rng.integers(len(numbers), size=len(numbers)), minlength=len(numbers))
         rows = np.repeat(np.arange(len(patients)), times_drawn[patient_of_row])
         resampled.append(metric(*(array[rows] for array in arrays)))
-    interval = np.nanpercentile(resampled, (2.5, 97.5)).round(4).tolist() if len(numbers) > 1 else None
-    return Figure(value=round(value, 4), interval=interval, count=len(patients), patients=len(numbers))
+    figure = Figure(value=round(value, 4), count=len(patients), patients=len(numbers))
+    if len(numbers) > 1:
+        figure["interval"] = np.nanpercentile(resampled, (2.5, 97.5)).round(4).tolist()
+    return figure
 
 
 def proportion(hits: ArrayLike) -> Figure | None:

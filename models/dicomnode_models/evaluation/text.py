@@ -47,7 +47,7 @@ class FigureRow(NamedTuple):
 def as_row(name: str, figure: Figure) -> FigureRow:
     """`name` is the figure's key."""
     words = " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
-    interval = "{:.3f} to {:.3f}".format(*figure["interval"]) if figure["interval"] else "none"
+    interval = "{:.3f} to {:.3f}".format(*figure["interval"]) if "interval" in figure else "none"
     if "hits" in figure:
         counted = f"{figure['hits']} of {figure['count']}"
     else:

@@ -15,6 +15,7 @@ from dicomnode_models.evaluation.outcomes import (
     OutlineOutcome,
 )
 from dicomnode_models.evaluation.summary import Summary
+from dicomnode_models.evaluation.text import as_rows
 
 
 def summarise(outcomes):
@@ -29,6 +30,12 @@ def test_metrics_against_worked_values():
     assert statistics.iou(labels, np.array([1, 0, 1, 1, 0], bool)) == pytest.approx(0.25)
     assert statistics.proportion([1, 1, 1])["interval"] == [0.4385, 1.0]
     assert statistics.estimate(statistics.mean, ["a", "a", "b", "b"], [0.0, 1, 0, 1])["interval"] == [0.5, 0.5]
+
+
+def test_a_figure_of_one_man_has_no_interval_as_in_the_records_of_older_bundles():
+    figure = statistics.estimate(statistics.mean, ["a"], [0.25])
+    assert figure == {"value": 0.25, "count": 1, "patients": 1}
+    assert as_rows({"gland_dice": figure}) == [("Gland Dice", "0.250", "none", "1 in 1 man")]
 
 
 def test_the_logistic_fit_recovers_known_weights():
