@@ -1,5 +1,6 @@
 """A reader's report, and what a pipeline gives the page on which the reader writes it. Nothing here knows any organ."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -81,16 +82,11 @@ class Review(_Record):
     )
     """By the key of an item or STUDY, then by `Score.key`: the `Option.value` that the reader chose."""
 
-    def next_added_key(self) -> str:
-        """A key for one more added item."""
-        numbers = [added_number(key) or 0 for key in self.outlines]
-        return f"{ADDED_PREFIX}{max(numbers, default=0) + 1}"
-
 
 def added_number(key: str) -> int | None:
     """The number in the key of an added item, or None for any other key."""
-    digits = key.removeprefix(ADDED_PREFIX)
-    return int(digits) if key.startswith(ADDED_PREFIX) and digits.isdecimal() else None
+    match = re.fullmatch(f"{ADDED_PREFIX}([1-9][0-9]*)", key)
+    return int(match[1]) if match else None
 
 
 @dataclass(frozen=True)

@@ -137,9 +137,9 @@ class Lesion(LesionShape):
         """Whether the category is the reader's."""
         return self.reading.category is not None
 
-    def counts_in(self, sextant: Sextant, seen: bool) -> bool:
+    def counts_in(self, sextant: Sextant, was_assessed: bool) -> bool:
         """A low-scoring outline, which only a reader draws, cannot clear a sextant that went unseen."""
-        return sextant in self.sextants and (seen or self.category >= REPORTED_FROM_CATEGORY)
+        return sextant in self.sextants and (was_assessed or self.category >= REPORTED_FROM_CATEGORY)
 
 
 class SextantFinding(_Frozen):

@@ -46,9 +46,10 @@ def targets_of(analysis: Findings, review: Review, drawing: Drawing) -> list[Tar
         _reviewed(lesion, drawing.taken_over(mask), drawing.taken_over(extension), analysis, review, drawing)
         for lesion, mask, extension in zip(found, maps.lesions, maps.lesion_extensions, strict=True)
     ]
-    added = {key: number for key in review.outlines if (number := added_number(key)) is not None}
+    numbers = {key: added_number(key) for key in review.outlines}
+    added = {key: number for key, number in numbers.items() if number is not None}
     for key in sorted(added, key=added.__getitem__):
-        if not 1 <= added[key] <= MAX_ADDED_NUMBER:
+        if added[key] > MAX_ADDED_NUMBER:
             raise UsageError(f"an added target needs a number from 1 to {MAX_ADDED_NUMBER}")
         # It keeps its number when another added target is deleted.
         targets.append(_added(key, len(found) + added[key], analysis, review, drawing))
