@@ -21,7 +21,7 @@ def pull(
     dates: Annotated[
         str | None, typer.Option(metavar="FROM..TO", help="MR studies of these days, as YYYY-MM-DD.")
     ] = None,
-    description: Annotated[str, typer.Option(help="With --dates: a Study Description, such as '*PROSTAT*'.")] = "",
+    description: Annotated[str, typer.Option(help="With --dates: a Study Description; * is any text.")] = "",
     deliver: Annotated[bool, typer.Option("--deliver", help="Route the results like those of live studies.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what the archive has.")] = False,
     config: Config = None,

@@ -209,10 +209,10 @@ def associated(
 
 def _proposed(kinds: Iterable[Kind]) -> list[PresentationContext]:
     """Each syntax has a context of its own, so that an object is converted only if the peer cannot take it."""
-    own = list(dict.fromkeys(kinds))
-    fallbacks = [(sop_class, syntax) for syntax in UNCOMPRESSED for sop_class, _ in own]
+    wanted = list(dict.fromkeys(kinds))
+    fallbacks = [(sop_class, syntax) for syntax in UNCOMPRESSED for sop_class, _ in wanted]
     contexts = []
-    for context_id, (sop_class, syntax) in zip(_CONTEXT_IDS, dict.fromkeys([*own, *fallbacks]), strict=False):
+    for context_id, (sop_class, syntax) in zip(_CONTEXT_IDS, dict.fromkeys([*wanted, *fallbacks]), strict=False):
         try:
             context = build_context(sop_class, syntax)
         except ValueError:

@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import (
     AfterValidator,
@@ -73,7 +73,7 @@ class Peer(Table):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_text(cls, value: Any) -> Any:
+    def _from_text(cls, value: object) -> object:
         if not isinstance(value, str):
             return value
         match = re.fullmatch(r"(?P<ae_title>.+)@\[?(?P<host>[^@\s]+?)\]?:(?P<port>\d+)", value.strip())
