@@ -71,6 +71,7 @@ def after(first: Calibration, second: Calibration) -> Calibration:
     return Calibration(
         slope=round(second.slope * first.slope, 4),
         volume_slope=round(second.slope * first.volume_slope, 4),
+        later_lesion=round(second.slope * first.later_lesion, 4),
         intercept=round(second.logit(first.intercept), 4),
     )
 

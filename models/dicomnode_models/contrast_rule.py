@@ -14,11 +14,13 @@ NEARBY_MM = 24
 
 
 def nearby_median(adc: Floats, high_b: Floats, nearby: Mask) -> float:
+    """The high-b signal of the unrestricted tissue in a region."""
     tissue = nearby & (adc > _NORMAL_TISSUE_ADC)
     return max(float(np.median(high_b[tissue if tissue.any() else nearby])), 1e-6 + 0.01 * float(high_b.max()))
 
 
 def contrast_map(adc: Floats, high_b: Volume, nearby: Mask) -> Floats:
+    """The smoothed high-b signal over that of the tissue nearby."""
     return np.asarray(high_b.smoothed(_SMOOTHING_MM).voxels / nearby_median(adc, high_b.voxels, nearby))
 
 
@@ -39,4 +41,5 @@ def measure_at(diffusion: Diffusion, point_lps_mm: ArrayLike) -> tuple[float, fl
 
 
 def log_rule_at(diffusion: Diffusion, point_lps_mm: ArrayLike) -> float:
+    """The rule's score of a marked point."""
     return float(np.log(max(measure_at(diffusion, point_lps_mm)[0], 0.1)))

@@ -89,7 +89,7 @@ def export_bundle(run_folder: Path, out: Path, version: str | None, base_folder:
         comparison = compare(outcomes, measure(data, _base_selector(base)))
         _keep_imported_models(draft, base, trained)
         draft.write()
-        cards.write_cards(folder, draft.plan, draft.record)
+        cards.write_cards(folder, draft.plan, draft.record, trained, base.folder)
     return comparison
 
 

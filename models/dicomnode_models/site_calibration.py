@@ -100,7 +100,8 @@ def _describe(cases: Sequence[Case], fit: SiteFit, sensitivity: float, kind: str
     if "sensitivity" in fitted and fitted["sensitivity"]["value"] < sensitivity - 1e-4:
         lines.append("The wanted sensitivity is out of reach, as the model gives some cancers no candidate at all.")
     others = [[case for case in cases if fold_of(case.patient) != fold] for fold in range(FOLD_COUNT)]
-    fold_fits = [fold_fit for of_others in others if (fold_fit := SiteFit.of(of_others, sensitivity))]
+    attempts = [SiteFit.of(of_others, sensitivity) for of_others in others]
+    fold_fits = [fold_fit for fold_fit in attempts if fold_fit]
     if len(fold_fits) == FOLD_COUNT:
         flagged = [fold_fits[fold_of(case.patient)].flags(case) for case in cases]
         crossed = _sensitivity_and_specificity(cases, flagged)

@@ -41,6 +41,8 @@ _CANCER = _Tissue(170, 720, 520)
 
 @dataclass(frozen=True)
 class Phantom:
+    """The places and sizes of a drawn pelvis. `datasets` gives its images."""
+
     lesion_lps_mm: Point | None = LEFT_MID_PERIPHERAL
     """Relative to the gland's centre."""
     centre_lps_mm: Point = (0.0, 0.0, 0.0)
@@ -49,7 +51,9 @@ class Phantom:
     """The directions in which slices, rows and columns advance."""
 
     def datasets(self) -> list[Dataset]:
-        t2_grid, diffusion_grid = self._grid(256, 0.625), self._grid(80, 2.0)
+        """The T2, ADC and high-b series, one data set for each slice."""
+        t2_grid = self._grid(256, 0.625)
+        diffusion_grid = self._grid(80, 2.0)
         rng = np.random.default_rng(0)
         t2, _, _ = self._draw(t2_grid)
         _, adc, signal = self._draw(diffusion_grid)
@@ -64,7 +68,8 @@ class Phantom:
             pixels = np.abs(volume.voxels + rng.normal(0, noise, volume.grid.shape)).astype("<u2")
             for index, plane in enumerate(pixels):
                 dataset = self._slice(number, volume.grid, index, plane)
-                dataset.SeriesDescription, dataset.ImageType = description, image_type
+                dataset.SeriesDescription = description
+                dataset.ImageType = image_type
                 datasets.append(dataset)
         return datasets
 
@@ -80,7 +85,8 @@ class Phantom:
         texture = np.sin(points @ waves.T + np.arange(24, dtype=np.float32) ** 2).sum(axis=-1) / 12**0.5
         x, y, z = np.moveaxis(points, -1, 0) / self.gland_scale
         sideways = np.abs(x)
-        labels, tissues = np.zeros(grid.shape, int), [_FAT]
+        labels = np.zeros(grid.shape, int)
+        tissues = [_FAT]
 
         def paint(tissue: _Tissue, centre: Point | Floats, radii: Point | Floats, across: Floats = x) -> None:
             distance = sum(((axis - c) / r) ** 2 for axis, c, r in zip((across, y, z), centre, radii, strict=True))
@@ -106,26 +112,35 @@ class Phantom:
         paint(_TRANSITION, (0, -5.5, 2), (17.3, 12.6, 17.3))
         paint(_URINE, (0, -2, 0), (1.3, 1.6, 20))
         if self.lesion_lps_mm:
-            scaled = (np.divide(one, self.gland_scale) for one in (self.lesion_lps_mm, _LESION_RADII_MM))
+            scaled = (np.divide(point, self.gland_scale) for point in (self.lesion_lps_mm, _LESION_RADII_MM))
             paint(_CANCER, *scaled)
         t2, adc, signal, mottle = np.moveaxis(np.array(tissues, np.float32)[labels], -1, 0)
         return t2 * np.exp(mottle * texture), adc * (1 + 0.2 * mottle * texture), signal * (1 + 0.3 * mottle * texture)
 
     def _slice(self, series: int, grid: Grid, index: int, pixels: np.ndarray) -> Dataset:
-        dataset, key = Dataset(), repr(self)
+        dataset = Dataset()
+        key = repr(self)
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-        dataset.SOPClassUID, dataset.Modality = MRImageStorage, "MR"
-        dataset.StudyInstanceUID, dataset.FrameOfReferenceUID = derived_uid(key), derived_uid(key, "frame")
+        dataset.SOPClassUID = MRImageStorage
+        dataset.Modality = "MR"
+        dataset.StudyInstanceUID = derived_uid(key)
+        dataset.FrameOfReferenceUID = derived_uid(key, "frame")
         dataset.SeriesInstanceUID = derived_uid(key, str(series))
         dataset.SOPInstanceUID = derived_uid(key, str(series), str(index))
-        dataset.PatientName, dataset.PatientID, dataset.PatientSex = "Phantom^Prostate", "PHANTOM", "M"
-        dataset.StudyDate, dataset.StudyTime, dataset.StudyDescription = "20000101", "120000", "Prostate phantom"
-        dataset.BodyPartExamined, dataset.SeriesNumber, dataset.InstanceNumber = "PROSTATE", series, index + 1
+        dataset.PatientName = "Phantom^Prostate"
+        dataset.PatientID = "PHANTOM"
+        dataset.PatientSex = "M"
+        dataset.StudyDate = "20000101"
+        dataset.StudyTime = "120000"
+        dataset.StudyDescription = "Prostate phantom"
+        dataset.BodyPartExamined = "PROSTATE"
+        dataset.SeriesNumber = series
+        dataset.InstanceNumber = index + 1
         is_t2 = series == 1
-        dataset.ScanningSequence, dataset.EchoTime, dataset.RepetitionTime = (
-            ("SE", 104, 5000) if is_t2 else ("EP", 63, 2700)
-        )
+        dataset.ScanningSequence = "SE" if is_t2 else "EP"
+        dataset.EchoTime = 104 if is_t2 else 63
+        dataset.RepetitionTime = 5000 if is_t2 else 2700
         if series == 3:
             dataset.DiffusionBValue = _B_VALUE
         directions = grid.steps_lps_mm / grid.spacing_mm[:, None]

@@ -54,6 +54,8 @@ class Calibration(_Part):
     slope: float = 1.0
     volume_slope: float = 0.0
     """Of `log_relative_volume`."""
+    later_lesion: float = 0.0
+    """Added for each lesion of an exam but its most probable, since few men have two significant cancers."""
     contrast_slope: float = 0.0
     """Of the high-b contrast at a spot. Only the "spot" reading uses it."""
     intercept: float = 0.0

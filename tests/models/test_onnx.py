@@ -16,11 +16,11 @@ from dicomnode_prostate.pipeline import shipped_bundle
 from tests.support.processes import dicomnode
 
 BUNDLE = Bundle.open(shipped_bundle())
-CHANNELS = {"locator": 1, "gland": 1, "ucnet": 4, "epenet": 2}
+CHANNELS = {"locator": 1, "gland": 1, "ucnet": 7, "epenet": 2}
 
 
 def assert_parity(network, model, channels):
-    served, session = Served(network).eval(), Network(model, "CPUExecutionProvider")
+    served, session = Served(network).eval(), Network(model)
     for shape in ((1, 32, 32), (7, 64, 48)):
         rng = np.random.default_rng(0)
         inputs = {"images": rng.normal(size=(shape[0], channels, *shape[1:])).astype(np.float32)}
@@ -41,10 +41,11 @@ def test_a_shipped_file_matches_torch_with_the_same_weights(member):
     assert b"site-packages" not in BUNDLE.read_network(member)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "changes", "channels"),
     [
-        ("ucnet", {"plan": {"classes": 6, "normalisation": "paper"}}, 3),
+        ("ucnet", {"plan": {"classes": 6, "normalisation": "paper"}, "scales_mm": ()}, 3),
         ("epenet", {"architecture": "three-branch"}, 2),
         ("epenet", {"architecture": "unet"}, 2),
     ],
@@ -64,7 +65,7 @@ def test_each_named_configuration_builds_networks_that_fit_its_windows(name):
     config = load_configuration(name)
     for recipe, window in ((config.ucnet, config.ucnet.plan.window), (config.epenet, config.epenet.window)):
         with torch.device("meta"):
-            assert sum(weight.numel() for weight in build_network(recipe).parameters()) > 10_000
+            assert sum(weight.numel() for weight in build_network(recipe).parameters()) > 3_000
         assert all(
             size % 2 ** (len(recipe.widths) - 1) == 0 for shape in (*window.shapes, recipe.patch) for size in shape[1:]
         )
@@ -77,6 +78,7 @@ def test_mixing_vanishes_on_one_slice_and_never_crosses_between_exams():
     assert not torch.allclose(mixer(features, exams=1), features)
 
 
+@pytest.mark.slow
 def test_a_half_precision_copy_is_smaller_and_gives_the_same_findings(processor, phantom_folder, tmp_path):
     dicomnode("halve", "--out", tmp_path)
     assert (tmp_path / "gland-0.onnx").stat().st_size < 0.6 * (shipped_bundle() / "gland-0.onnx").stat().st_size

@@ -7,30 +7,65 @@ import pytest
 import SimpleITK as sitk
 import torch
 
+import dicomnode as package
 from dicomnode.errors import UsageError
+from dicomnode_models.data.folds import fold_of
 from dicomnode_models.data.layouts import open_data
 from dicomnode_models.recipes import SHIPPED
 from dicomnode_models.training import loop
 from dicomnode_models.training.exams import make_training_exam, warp
+from dicomnode_models.training.prepared import OfPatient
+from dicomnode_models.training.run import split
 from dicomnode_models.training.samples import SampleSource
 from dicomnode_models.training.simulate import Simulator
 from dicomnode_models.training.ucnet import sample_supervision
 from dicomnode_prostate.pipeline import shipped_bundle
-from tests.support import cohorts
-from tests.support.processes import COMMAND, dicomnode, until
+from tests.support import cohorts, in_process
+from tests.support.processes import COMMAND, until
 
 
-def fitted(checkpoint, stop_at=None, steps=12):
+def fitted(checkpoint, stop_at=None, steps=12, validation_target=None):
     torch.manual_seed(0)
     network, calls = torch.nn.Linear(3, 1), iter(range(steps))
 
-    def loss_at(rng, device):
+    def make_batch(rng):
         if next(calls) == stop_at:
             raise KeyboardInterrupt
-        return (network(torch.tensor(rng.normal(size=(8, 3))).float().to(device)).float() - 1).square().mean()
+        return torch.tensor(rng.normal(size=(8, 3))).float(), torch.ones(8, 1)
 
-    loop.fit(network, loss_at, loop.Run(checkpoint, steps, 0, None), 0.1)
-    return network.weight
+    def make_validation_batch(rng):
+        return torch.zeros(1, 3), torch.full((1, 1), validation_target)
+
+    def loss(batch):
+        return (network(batch[0]).float() - batch[1]).square().mean()
+
+    task = loop.Task(make_batch, loss, make_validation_batch if validation_target else None)
+    loop.fit(network, task, loop.Run(checkpoint, steps, 0, None), 0.1)
+    return torch.cat([network.weight[0], network.bias]).detach()
+
+
+def test_the_checkpoint_that_validates_best_is_kept_also_across_a_kill(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_SAVE_EVERY_S", -1)
+    with pytest.raises(KeyboardInterrupt):
+        fitted(tmp_path / "best.pt", stop_at=30, steps=40, validation_target=0.4)
+    assert fitted(tmp_path / "best.pt", steps=40, validation_target=0.4)[-1] == pytest.approx(0.4, abs=0.1)
+    checkpoint = loop.load_checkpoint(tmp_path / "best.pt")
+    assert loop.kept_weights(checkpoint)["bias"] == pytest.approx(0.4, abs=0.1)
+    assert checkpoint["network"]["bias"] > 0.8
+
+
+def test_validation_patients_teach_nothing_and_the_left_out_fold_is_in_neither_part():
+    items = [OfPatient(f"man {number // 2}", f"man {number // 2}") for number in range(1200)]
+    parts = split(items, 3, SHIPPED.ucnet)
+    assert 60 < len(parts.validation) < 140
+    assert not set(parts.training) & set(parts.validation)
+    assert {*parts.training, *parts.validation} == {item.patient for item in items if fold_of(item.patient) != 3}
+    assert split(items[:100], 3, SHIPPED.ucnet).validation == []
+
+
+def test_an_emulated_bfloat16_is_not_used(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
+    assert not loop.has_fast_bfloat16(torch.device("cuda"))
 
 
 def test_a_resumed_run_ends_exactly_like_an_unbroken_one(tmp_path, monkeypatch):
@@ -62,6 +97,7 @@ def test_batches_take_each_highest_grade_in_turn(exam):
     assert sorted(sample.exam.grade for sample in samples) == [0, 0, 1, 1, 2, 2, 5, 5]
 
 
+@pytest.mark.slow
 def test_a_site_fine_tunes_survives_a_kill_exports_and_serves_its_bundle(tmp_path, phantom_folder):
     cohorts.site(tmp_path / "site")
     (tmp_path / "mine.toml").write_text('[ucnet]\nmembers = ["all", 0]\nlearning_rate = 1e-5')
@@ -81,20 +117,23 @@ def test_a_site_fine_tunes_survives_a_kill_exports_and_serves_its_bundle(tmp_pat
     until((tmp_path / "run" / "ucnet-all.pt").exists)
     process.kill()
     process.wait()
-    dicomnode(*train)
-    assert "another seed" in dicomnode(*train, "--seed", 1, expect=2).stderr
+    in_process.dicomnode(*train)
+    assert "another seed" in in_process.dicomnode(*train, "--seed", 1, expect=2).stderr
 
     bundle = tmp_path / "bundle"
-    assert "Not calibrated" in dicomnode("export", tmp_path / "run", "--out", bundle, "--version", "mine").stderr
+    exported = in_process.dicomnode("export", tmp_path / "run", "--out", bundle, "--version", "mine")
+    assert "Not calibrated" in exported.stderr
+    assert "too few unseen patients" in exported.stdout
     assert (bundle / "gland-0.onnx").read_bytes() == (shipped_bundle() / "gland-0.onnx").read_bytes()
     assert (bundle / "ucnet-0.onnx").read_bytes() != (shipped_bundle() / "ucnet-0.onnx").read_bytes()
     card = (bundle / "ucnet.md").read_text()
     assert all(text in card for text in ("A site's own studies", "PI-CAI", "were not calibrated"))
-    dicomnode("run", phantom_folder, "--out", tmp_path / "out", "--models", bundle)
+    in_process.dicomnode("run", phantom_folder, "--out", tmp_path / "out", "--models", bundle)
     findings = json.loads((tmp_path / "out" / "findings.json").read_text())
     assert (findings["models"], findings["lesions"][0]["sextants"][0]) == ("mine", "left_mid")
 
 
+@pytest.mark.slow
 def test_every_network_trains_afresh_and_the_three_branch_epenet_needs_histology(tmp_path):
     cohorts.exam_folders(tmp_path / "exams-here")
     members = "".join(f'{name}.members = ["all"]\n' for name in ("locator", "gland", "ucnet", "epenet"))
@@ -110,22 +149,40 @@ def test_every_network_trains_afresh_and_the_three_branch_epenet_needs_histology
         3,
         "--fresh",
     ]
-    assert "needs exams with a registered histology" in dicomnode(*train, expect=1).stderr
+    assert "needs exams with a registered histology" in in_process.dicomnode(*train, expect=1).stderr
     t2 = cohorts.volumes(True)["t2"]
     stain = sitk.Compose(
         [t2.with_voxels((t2.voxels * share).clip(1, 255).astype(np.uint8)).to_sitk() for share in (0.3, 0.1, 0.2)]
     )
     sitk.WriteImage(stain, tmp_path / "exams-here" / "a" / "histology.nii.gz")
-    dicomnode(*train)
+    in_process.dicomnode(*train)
     finished = {path.stem for path in (tmp_path / "run").glob("*.pt") if loop.is_finished(path)}
     assert finished == {"locator-all", "gland-all", "ucnet-all", "epenet-all", "corrnet-for-epenet-all"}
 
 
+@pytest.mark.slow
 def test_the_check_names_every_file_at_fault_before_training(tmp_path):
     cohorts.picai(tmp_path / "data")
     next((tmp_path / "data").rglob("10000_1000000_adc.mha")).write_bytes(b"junk")
     next((tmp_path / "data").rglob("10001_1000001_hbv.mha")).unlink()
-    message = dicomnode("train", tmp_path / "data", "--out", tmp_path / "run", expect=1).stderr
+    message = in_process.dicomnode("train", tmp_path / "data", "--out", tmp_path / "run", expect=1).stderr
     assert "10000_1000000_adc.mha is not a readable image" in message
     assert "10001_1000001_hbv.mha is missing" in message
     assert not list((tmp_path / "run").glob("*.pt"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("config", ["ucnet-1111", "large-cohort"])
+def test_a_named_experiment_trains_exports_and_serves_from_the_papers_data_layout(tmp_path, phantom_folder, config):
+    cohorts.ucsf(tmp_path / "ucsf")
+    smaller = 'members = ["all"]\nwidths = [8, 16]\npatch = [16, 48, 48]\nexams_a_step = 2\nsteps = 2'
+    (tmp_path / "small.toml").write_text(f'base = "{config}"\n[ucnet]\n{smaller}')
+    fresh = ["--fresh"] if config == "ucnet-1111" else []
+    options = ["--config", tmp_path / "small.toml", "--only", "ucnet", *fresh]
+    in_process.dicomnode("train", tmp_path / "ucsf", "--out", tmp_path / "run", *options)
+    in_process.dicomnode("export", tmp_path / "run", "--out", tmp_path / "bundle")
+    assert "doi:10.58078/C2MW2X" in (tmp_path / "bundle" / "ucnet.md").read_text()
+    findings = package.analyse(phantom_folder, models=tmp_path / "bundle")
+    assert None not in [sextant.probability for sextant in findings.sextants.values()]
+    # Fine-tuning keeps what the shipped scale space knows, whatever the size of the U-Net.
+    assert fresh or findings.lesions[0].sextants[0] == "left_mid"

@@ -17,7 +17,7 @@ from dicomnode_prostate.anatomy.shapes import filled
 from dicomnode_prostate.anatomy.zones import TRANSITION, Anatomy
 from dicomnode_prostate.plan import USUAL_GLAND_ML
 from dicomnode_prostate.selection.exam import Diffusion
-from dicomnode_prostate.selection.series import TARGET_B
+from dicomnode_prostate.selection.inputs import TARGET_B
 
 OWN_CANCER = 1
 """In a slice's `cancers`, the label of the finding that it was cut for. Any other cancer has 2."""

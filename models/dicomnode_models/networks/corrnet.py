@@ -28,6 +28,8 @@ def correlation(first: Tensor, second: Tensor) -> Tensor:
 
 
 class CorrNet(nn.Module):
+    """Two linear projections of fixed filters, one of MRI and one of histology, with a shared decoder."""
+
     def __init__(self, dimensions: int) -> None:
         super().__init__()
         self.bank = nn.Buffer(_filter_bank(), persistent=False)
@@ -46,8 +48,9 @@ class CorrNet(nn.Module):
 
     def loss(self, mri_features: Tensor, histology_features: Tensor) -> Tensor:
         """Both views are rebuilt from either and from both, and their two projections correlate."""
-        from_mri, from_histology = self.from_mri(mri_features), self.from_histology(histology_features)
+        from_mri = self.from_mri(mri_features)
+        from_histology = self.from_histology(histology_features)
         both = torch.cat([mri_features, histology_features], dim=1)
         hidden = (from_mri + from_histology, from_mri, from_histology + self.from_mri.bias)
-        rebuilt = torch.stack([functional.mse_loss(self.decoder(one).float(), both) for one in hidden]).sum()
+        rebuilt = torch.stack([functional.mse_loss(self.decoder(code).float(), both) for code in hidden]).sum()
         return rebuilt - _CORRELATION_WEIGHT * correlation(from_mri.float(), from_histology.float()).mean()

@@ -61,9 +61,11 @@ class CorrSigNIA(nn.Module):
         inputs = [images[:, :, :1], images[:, :, 1:]]
         if self.corrnet:
             inputs.append(self.corrnet(images.flatten(0, 1)).detach().unflatten(0, (exams, -1)))
-        deepest, sides = [], []
-        for branch, own in zip(self.branches, inputs, strict=True):
-            features, outputs = branch(with_neighbours(own).flatten(0, 1).contiguous(memory_format=torch.channels_last))
+        deepest = []
+        sides = []
+        for branch, branch_input in zip(self.branches, inputs, strict=True):
+            slices = with_neighbours(branch_input).flatten(0, 1)
+            features, outputs = branch(slices.contiguous(memory_format=torch.channels_last))
             deepest.append(features)
             sides += outputs
         sides += self.shared(torch.cat(deepest, dim=1))[1]
@@ -71,6 +73,8 @@ class CorrSigNIA(nn.Module):
 
 
 class UNetEPE(nn.Module):
+    """The paper's baseline: a U-Net on three adjacent slices."""
+
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
         self.unet = ResidualUNet(6, CLASS_COUNT, widths, reaches=[0] * len(widths))

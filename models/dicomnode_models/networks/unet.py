@@ -23,8 +23,8 @@ class SliceMixer(nn.Module):
 
     def forward(self, features: Tensor, exams: int) -> Tensor:
         _, channels, rows, columns = features.shape
-        own = torch.eye(channels, device=features.device) - self.below - self.above
-        kernel = torch.stack([self.below, own, self.above], dim=2)[..., None]
+        same_slice = torch.eye(channels, device=features.device) - self.below - self.above
+        kernel = torch.stack([self.below, same_slice, self.above], dim=2)[..., None]
         # With channels last, these reshapes and permutations copy nothing.
         stack = features.permute(0, 2, 3, 1).reshape(exams, -1, rows * columns, channels)
         padded = torch.cat([stack[:, :1]] * self.reach + [stack] + [stack[:, -1:]] * self.reach, dim=1)
@@ -33,11 +33,14 @@ class SliceMixer(nn.Module):
 
 
 def convolution(inputs: int, outputs: int, batch_norm: bool = True) -> nn.Sequential:
+    """3 x 3 within a slice."""
     layer = nn.Conv2d(inputs, outputs, 3, padding=1, bias=not batch_norm)
     return nn.Sequential(layer, nn.BatchNorm2d(outputs)) if batch_norm else nn.Sequential(layer)
 
 
 class ResidualBlock(nn.Module):
+    """Two convolutions in plane, with any mixing across slices between them."""
+
     def __init__(self, inputs: int, outputs: int, reach: int, batch_norm: bool) -> None:
         super().__init__()
         self.first = convolution(inputs, outputs, batch_norm)
@@ -54,6 +57,8 @@ class ResidualBlock(nn.Module):
 
 
 class ResidualUNet(nn.Module):
+    """Takes and gives (exams, slices, channels, rows, columns). It halves rows and columns, never slices."""
+
     def __init__(
         self, inputs: int, outputs: int, widths: Sequence[int], reaches: Sequence[int], batch_norm: bool = True
     ) -> None:

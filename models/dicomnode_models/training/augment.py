@@ -11,6 +11,7 @@ from dicomnode.imaging.grid import Shape
 
 
 def noise(rng: Generator, *shape: int) -> Tensor:
+    """Standard normal values."""
     return torch.from_numpy(rng.standard_normal(shape, dtype=np.float32))
 
 
@@ -39,9 +40,11 @@ def random_offsets_mm(rng: Generator, shape: Shape, spacing_mm: ArrayLike, stren
 
 
 def _rotation(first: int, second: int, degrees: float) -> np.ndarray:
-    matrix, angle = np.eye(3), np.radians(degrees)
+    matrix = np.eye(3)
+    angle = np.radians(degrees)
     matrix[first, first] = matrix[second, second] = np.cos(angle)
-    matrix[first, second], matrix[second, first] = np.sin(angle), -np.sin(angle)
+    matrix[first, second] = np.sin(angle)
+    matrix[second, first] = -np.sin(angle)
     return matrix
 
 

@@ -41,6 +41,7 @@ class GlandSource:
 
 
 def make_gland_source(exam: LabelledExam, recipe: GlandRecipe) -> GlandSource:
+    """Resamples an exam that has a T2 and a gland mask."""
     assert exam.t2 is not None
     assert exam.gland is not None
     upright = exam.t2.grid.upright()

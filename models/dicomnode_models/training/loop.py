@@ -77,6 +77,7 @@ class Checkpoint(TypedDict):
 
 
 def training_device() -> torch.device:
+    """A GPU if torch finds one."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
@@ -94,6 +95,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def is_finished(path: Path) -> bool:
+    """Whether a checkpoint exists, and has done all its steps."""
     if not path.exists():
         return False
     checkpoint = load_checkpoint(path)

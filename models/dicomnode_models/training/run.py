@@ -46,13 +46,13 @@ class Split(NamedTuple, Generic[Item]):
 
 def split(items: Sequence[OfPatient[Item]], fold: Fold, recipe: Recipe) -> Split[Item]:
     """By patient. With too few men for validation, all of them teach."""
-    seen = [item for item in items if fold_of(item.patient) != fold]
-    validating = {item.patient for item in seen if _lot(item.patient) < recipe.validation_share}
+    allowed = [item for item in items if fold_of(item.patient) != fold]
+    validating = {item.patient for item in allowed if _lot(item.patient) < recipe.validation_share}
     if len(validating) < recipe.min_validation_patients:
         validating = set()
     return Split(
-        [item.item for item in seen if item.patient not in validating],
-        [item.item for item in seen if item.patient in validating],
+        [item.item for item in allowed if item.patient not in validating],
+        [item.item for item in allowed if item.patient in validating],
     )
 
 

@@ -17,7 +17,7 @@ from dicomnode_models.contrast_rule import NEARBY_MM, nearby_median
 from dicomnode_models.training import augment
 from dicomnode_models.training.exams import FIXED_CHANNELS, Sample, SampleLesion, TrainingExam
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE
-from dicomnode_prostate.selection.series import TARGET_B
+from dicomnode_prostate.selection.inputs import TARGET_B
 
 # Fainter findings cannot be told from normal tissue, so painting them would only add label noise.
 _VISIBLE_CONTRAST = 1.35
@@ -181,5 +181,6 @@ def vary_diffusion(rng: Generator, adc: Tensor, high_b: Tensor, pixel_mm: float)
             # Most vendors leave noise where Siemens blanks the map.
             adc = adc + (1 - adc / 400).clamp(min=0) * (350 + 300 * third).clamp(min=0)
             high_b = torch.hypot(high_b, 0.3 * (1 + 0.4 * second))
-        adc, high_b = (adc + 400 * level * second).clamp(min=0), (high_b + level * first).abs()
+        adc = (adc + 400 * level * second).clamp(min=0)
+        high_b = (high_b + level * first).abs()
     return adc, high_b

@@ -34,6 +34,7 @@ _UNSURE_MM = 3.0
 _AROUND_GLAND_MM = 4.0
 _MIN_CANCER_MM2 = 6.0
 _PAINTED_COPIES = 3
+_LIKELY_CANCER_CATEGORY = 4
 
 
 class Origin(Enum):
@@ -99,8 +100,11 @@ def stacks_of_slice(rng: Generator, finding: FindingSlice, t2: Volume | None, re
 
 
 def stacks_of_exam(rng: Generator, exam: LabelledExam, searched: SearchedExam, recipe: UCNetRecipe) -> list[SliceStack]:
-    """`searched` is the exam as the node would search it."""
+    """`searched` is the exam as the node would search it. Without any biopsy, the reader's word stands in for one."""
     cancers = [target for target in exam.targets if target.is_cancer]
+    is_only_read = exam.pirads is not None and exam.grade is None and not cancers
+    if is_only_read:
+        cancers = [target for target in exam.targets if (target.pirads or 0) >= _LIKELY_CANCER_CATEGORY]
     outlined = [target.position_lps_mm for target in cancers if target.outline]
     is_cancer_free = exam.grade is not None and exam.grade < SIGNIFICANT_GRADE and not cancers
     benign_sextants = [sextant.label for sextant, grade in exam.sextant_grades.items() if grade < SIGNIFICANT_GRADE]
@@ -108,7 +112,7 @@ def stacks_of_exam(rng: Generator, exam: LabelledExam, searched: SearchedExam, r
         outlines=[target.outline for target in cancers if target.outline and not target.is_box],
         rough_outlines=[target.outline for target in cancers if target.outline and target.is_box],
         spots=[spot for spot in spots_of(exam) if not any(spot.position_lps_mm is place for place in outlined)],
-        cleared_sextants=None if exam.targets_complete or is_cancer_free else benign_sextants,
+        cleared_sextants=None if exam.targets_complete or is_cancer_free or is_only_read else benign_sextants,
     )
     return _stacks(rng, searched, truth, Origin.WHOLE_EXAM, recipe)
 

@@ -12,7 +12,7 @@ from dicomnode_prostate.analysis.scanner_effects import noise_floor, without_coi
 from dicomnode_prostate.anatomy.zones import PERIPHERAL
 from dicomnode_prostate.plan import Normalisation
 from dicomnode_prostate.selection.exam import Diffusion
-from dicomnode_prostate.selection.series import TARGET_B
+from dicomnode_prostate.selection.inputs import TARGET_B
 from dicomnode_prostate.windows import WindowPlan
 
 CHANNEL_COUNTS: dict[Normalisation, int] = {"contrast": 7, "physical": 4, "paper": 3}
@@ -120,7 +120,8 @@ def _contrast_channels(exam: LesionInput, gland: Mask) -> list[Floats]:
     if (has_t2 & gland).any():
         relative_t2[has_t2] = sequences.t2[has_t2] / np.median(sequences.t2[has_t2 & gland])
     return [
-        2.3 * (np.clip(relative_adc, 0, 1.8) - 1),
+        # The lower limit keeps the blank fat at the capsule from looking more restricted than any cancer.
+        2.3 * (np.clip(relative_adc, 0.45, 1.8) - 1),
         2 * np.log(np.clip(relative_high_b, 0.4, 8)),
         np.clip((relative_high_b - 1) / spread, -2, 8) / 2,
         exam.gland,

@@ -24,7 +24,7 @@ from dicomnode_prostate.plan import UCNetPlan, logit_of, probability_of
 # A U-Net halves its input up to four times.
 _SIZE_MULTIPLE = 16
 # A lesion that is as clear in both neighbouring slices gains this times log(3). One in a single slice loses nothing.
-_NEIGHBOUR_WEIGHT = 0.4
+_NEIGHBOUR_WEIGHT = 0.2
 _NOWHERE_LOGIT = -20.0
 
 
@@ -44,7 +44,10 @@ def find_lesions(ucnet: Ensemble, plan: UCNetPlan, exam: SearchedExam) -> Detect
     calibrated = plan.lesion_calibration.logit(outputs.cancer_logit, exam.gland_ml)
     logit = Volume(with_neighbouring_slices(calibrated), window)
     peaks = outline_peaks(logit, logit.with_voxels(images.gland), anatomy.zones.grid, plan.outline_height)
-    candidates = [Candidate(peak.mask, peak.lps_mm, float(probability_of(peak.height))) for peak in peaks.found]
+    candidates = []
+    for peak in peaks.found:
+        height = peak.height + (plan.lesion_calibration.later_lesion if candidates else 0)
+        candidates.append(Candidate(peak.mask, peak.lps_mm, float(probability_of(height))))
     probability = logit.with_voxels(probability_of(np.where(peaks.searched, logit.voxels, _NOWHERE_LOGIT)))
     probability_map = probability.resampled(anatomy.zones.grid).voxels
 

@@ -14,10 +14,13 @@ from dicomnode_prostate.analysis.detection import MAX_CANDIDATES
 _REACH_BLUR_MM = (0, 2, 2)
 _PEAK_REACH = 0.07
 _OUTLINE_REACH = 0.02
-# A lower peak this near to a lesion is a part of it, unless a valley this deep lies between them.
-_SAME_LESION_MM = 6.0
-_VALLEY_LOGITS = 1.0
+# A lower peak this near to a lesion is its shoulder, if their outlines would run into each other.
+_SHOULDER_MM = 12.0
+# A slice belongs to a lesion only if it rises this share of the way from the lesion's edge to its peak.
+_SLICE_HEIGHT = 0.4
 _USUAL_PERCENTILE = 75
+_LOWEST_EDGE_LOGIT = -2.5
+_MIN_DEPTH_LOGITS = 1.4
 _MAX_PEAKS_TRIED = 64
 _EDGE_LOGITS = 0.5
 
@@ -47,16 +50,21 @@ def outline_peaks(logit: Volume, gland: Volume, region: Grid, outline_height: fl
     reachable = searched | (nearness > _OUTLINE_REACH)
     usual = float(np.percentile(logit.voxels[searched], _USUAL_PERCENTILE))
     taken = np.zeros(logit.grid.shape, bool)
+    reachable_logit = np.where(reachable, logit.voxels, -np.inf)
     drawn = np.zeros(region.shape, bool)
     peaks: list[Peak] = []
     for index in _local_maxima(logit.voxels, searched)[:_MAX_PEAKS_TRIED]:
         height = float(logit.voxels[index])
         if height <= usual and peaks:
             break
-        if _belongs_to_a_lesion(logit, index, taken):
+        if taken[index]:
             continue
-        edge = min(usual + outline_height * (height - usual), height)
-        lesion = _part_holding(index, reachable & ~taken & (logit.voxels >= edge))
+        edge = _edge_of(height, usual, outline_height)
+        lesion = _lesion_around(index, reachable_logit, edge)
+        if (lesion & taken).any():
+            if _distance_mm(index, taken, logit.grid) <= _SHOULDER_MM:
+                continue
+            lesion = _part_holding(index, lesion & ~taken)
         taken |= lesion
         mask = _smooth_outline(logit, edge, lesion, region) & ~drawn
         if mask.any():
@@ -65,6 +73,12 @@ def outline_peaks(logit: Volume, gland: Volume, region: Grid, outline_height: fl
         if len(peaks) == MAX_CANDIDATES:
             break
     return Peaks(peaks, searched)
+
+
+def _edge_of(height: float, usual: float, outline_height: float) -> float:
+    """A faint lesion is outlined more tightly, or it would spread into the normal tissue around it."""
+    part_way = min(usual + outline_height * (height - usual), height)
+    return max(part_way, min(_LOWEST_EDGE_LOGIT, height - _MIN_DEPTH_LOGITS))
 
 
 def _local_maxima(values: Floats, allowed: Mask) -> list[Index]:
@@ -91,14 +105,15 @@ def _part_holding(index: Index, mask: Mask) -> Mask:
     return np.asarray(parts == parts[index])
 
 
-def _belongs_to_a_lesion(logit: Volume, index: Index, taken: Mask) -> bool:
-    if taken[index]:
-        return True
-    distances_mm = np.linalg.norm((np.argwhere(taken) - index) * logit.grid.spacing_mm, axis=1)
-    if distances_mm.min(initial=np.inf) > _SAME_LESION_MM:
-        return False
-    ridge = _part_holding(index, logit.voxels >= logit.voxels[index] - _VALLEY_LOGITS)
-    return bool((ridge & taken).any())
+def _lesion_around(index: Index, logit: Floats, edge: float) -> Mask:
+    """Faint slices are left off, or normal tissue that runs through many slices would join the lesion."""
+    part = _part_holding(index, logit >= edge)
+    highest_in_slice = np.where(part, logit, -np.inf).max(axis=(1, 2), keepdims=True)
+    return _part_holding(index, part & (highest_in_slice >= edge + _SLICE_HEIGHT * (logit[index] - edge)))
+
+
+def _distance_mm(index: Index, mask: Mask, grid: Grid) -> float:
+    return float(np.linalg.norm((np.argwhere(mask) - index) * grid.spacing_mm, axis=1).min())
 
 
 def _smooth_outline(logit: Volume, edge: float, lesion: Mask, region: Grid) -> Mask:

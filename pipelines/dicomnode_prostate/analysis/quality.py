@@ -11,7 +11,7 @@ from dicomnode_prostate.analysis.scanner_effects import noise_floor
 from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.anatomy.zones import Anatomy
 from dicomnode_prostate.selection.exam import Diffusion
-from dicomnode_prostate.selection.series import HIGH_B
+from dicomnode_prostate.selection.inputs import HIGH_B
 
 _MAX_UNCOVERED = 0.10
 _NOTED_UNCOVERED = 0.01
