@@ -18,7 +18,7 @@ from dicomnode.node.reading.case import NoSuchStudyError
 from dicomnode.node.reading.reading_room import AnalysisReplacedError, DraftChangedError, NameNeededError, ReadingRoom
 from dicomnode.web import guards
 from dicomnode.web.reading import reading_routes
-from dicomnode.web.rendering import page, sentence
+from dicomnode.web.rendering import STATIC_PATH, page, sentence
 from dicomnode.web.sessions import Sessions
 from dicomnode.web.sign_in import ask_to_sign_in, sign_in_routes
 from dicomnode.web.studies import study_routes
@@ -51,6 +51,8 @@ def create_app(node: NodeContext, faults: Callable[[], list[str]]) -> FastAPI:
             log.error("A page failed: %s", where_it_failed(error))
             response = _refusal(request, 500, "The page failed. The node's log says where.")
         response.headers.update(guards.HEADERS)
+        if response.status_code == 200 and request.scope["raw_path"].startswith(STATIC_PATH.encode()):
+            response.headers["Cache-Control"] = "private, max-age=86400, immutable"
         return response
 
     @app.exception_handler(guards.SignInNeededError)
@@ -77,7 +79,7 @@ def create_app(node: NodeContext, faults: Callable[[], list[str]]) -> FastAPI:
     room = ReadingRoom(node)
     for router in (worklist_routes(node), study_routes(node, room), reading_routes(node, room)):
         app.include_router(router, dependencies=[Depends(guards.signed_in)])
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.mount(STATIC_PATH, StaticFiles(directory=Path(__file__).with_name("static")))
     return app
 
 

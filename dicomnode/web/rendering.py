@@ -1,6 +1,7 @@
 """Pages from templates. Everything that goes into one is escaped."""
 
 import io
+import secrets
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,9 @@ from dicomnode.web.guards import gate_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+STATIC_PATH = f"/static/{secrets.token_hex(4)}"
+"""It is new at each start, so browsers may keep the scripts, and still never run those of an older release."""
 
 
 def _local_time(moment: float) -> str:
@@ -58,7 +62,7 @@ _TEMPLATES.filters |= {
 def fragment(request: Request, template: str, **values: object) -> str:
     """A part of a page, for a visitor who is signed in."""
     gate = gate_of(request)
-    shared = {"token": gate.token(gate.cookie(request)), "visitor": gate.visitor(request)}
+    shared = {"static": STATIC_PATH, "token": gate.token(gate.cookie(request)), "visitor": gate.visitor(request)}
     return _TEMPLATES.get_template(template).render(shared | values)
 
 

@@ -211,6 +211,15 @@ def test_an_action_needs_the_pages_own_token(bench):
     assert bench.study["state"] == "analysed"
 
 
+def test_a_browser_may_keep_the_scripts_and_nothing_else(bench):
+    arrive(bench)
+    client = Client.by_link(bench)
+    script = attribute(client.get("/").text, 'type="module" src')
+    assert "immutable" in client.get(script).headers["Cache-Control"]
+    paths = ("/", "/studies/1", "/studies/1/state", f"{client.tab().url}/draft", "/decisions.csv")
+    assert {client.get(path).headers["Cache-Control"] for path in paths} == {"no-store"}
+
+
 def test_what_does_not_exist_is_not_found(bench):
     client = Client.by_link(bench)
     paths = ("/studies/9", "/studies/x", f"/studies/{10**30}", "/accession/none", "/accession/", "/?page=0")

@@ -7,8 +7,10 @@ import re
 import openpyxl
 import pytest
 
-from tests.support.bench import PACS
-from tests.support.browser_client import Client, attribute, text_of
+from tests.support.bench import PACS, Bench
+from tests.support.browser_client import HELD, Client, attribute, text_of
+from tests.support.node_toy import toy_processor
+from tests.support.servers import postgresql
 from tests.support.studies import changed, small_study
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -61,6 +63,23 @@ def test_the_list_has_the_study_date_and_the_reason_of_a_failing_delivery(bench)
     text = text_of(client.ask("GET", "/worklist").json()["html"])
     assert "2024-02-29" in text
     assert bench.study["deliveries"][0]["detail"] in text.partition("Not delivered to chart: ")[2]
+
+
+@pytest.mark.slow
+def test_the_list_and_a_draft_work_on_postgresql(tmp_path):
+    with postgresql() as url:
+        bench = Bench(tmp_path, toy_processor(), pipeline="full_toy", database_url=url, **HELD)
+        for accession_number in ("A12", "A123"):
+            arrive(bench, AccessionNumber=accession_number)
+        client = Client.by_link(bench)
+        assert (listed(client, q="a12\0", show="held"), listed(client, q="'")) == ([1, 2], [2, 1])
+        tab = client.tab(2, name="Dr\0Ng")
+        tab.save({"weight_kg": "\0"}).raise_for_status()
+        tab.reload().save({"weight_kg": "80"}, accepted=["signal"])
+        assert "Draft by Dr Ng" in text_of(client.get("/").text)
+        tab.release().raise_for_status()
+        assert bench.wait(1).findings["weight_kg"] == 80
+        bench.stop()
 
 
 def test_headers_stay_text(bench):
