@@ -58,7 +58,9 @@ def with_outlines(case: Case, content: DraftContent, desk: Desk) -> DraftContent
     review = desk.review_from(case.outlines) if case.outlines else None
     if case.outlines is None or not isinstance(review, Review):
         return None
-    return DraftContent(typed=content.typed, review=review, outlines_seen=mark_of(case.outlines))
+    # Another program must not reject a finding in the reader's name, so every item waits for a decision.
+    undecided = review.model_copy(update={"accepted": (), "rejected": ()})
+    return DraftContent(typed=content.typed, review=undecided, outlines_seen=mark_of(case.outlines))
 
 
 def content_of(clinical: Clinical, desk: Desk) -> DraftContent:
@@ -67,7 +69,7 @@ def content_of(clinical: Clinical, desk: Desk) -> DraftContent:
     if clinical.review is None:
         return DraftContent(typed=typed)
     # Release 0.1.0 recorded only what was rejected.
-    accepted = tuple(item.key for item in desk.measure(clinical).items if item.outcome is Outcome.ACCEPTED)
+    accepted = tuple(item.key for item in desk.measure(clinical).items if item.outcome is not Outcome.REJECTED)
     return DraftContent(typed=typed, review=clinical.review.model_copy(update={"reviewer": None, "accepted": accepted}))
 
 

@@ -81,11 +81,13 @@ class Report:
 
     @cached_property
     def unfinished(self) -> list[str]:
-        """What the reader must still do before the release."""
+        """What the reader must still do before the release. The page accepts a target that it adds itself."""
         accepted = self.draft.content.review.accepted
-        standing = [item for item in self.measured.items if item.outcome is Outcome.ACCEPTED]
-        undecided = [item for item in standing if item.key not in accepted]
-        tasks = [f"accept or reject {item.title or item.text}" for item in undecided]
+        tasks = []
+        for item in self.measured.items:
+            if item.outcome is not Outcome.REJECTED and item.key not in accepted:
+                otherwise = "delete" if item.outcome is Outcome.ADDED else "reject"
+                tasks.append(f"accept or {otherwise} {item.title or item.text}")
         return [*tasks, *self.measured.unfinished, *self.typing_faults.values()]
 
     @property

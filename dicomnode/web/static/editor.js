@@ -66,7 +66,10 @@ export class Editor extends EventTarget {
       () => sendJson("POST", `${this.draft.url}/outline`, { voxel, image }),
       (outline) => {
         const key = nextAddedKey(this.draft.content.review);
-        this.redraw(key, outline.runs);
+        this.#edit(({ review }) => {
+          review.outlines[key] = outline;
+          review.accepted.push(key);
+        });
         this.select(key);
         this.viewer.moveTo(voxel);
       },
@@ -78,6 +81,7 @@ export class Editor extends EventTarget {
     this.#edit(({ review }) => {
       delete review.outlines[key];
       delete review.scores[key];
+      review.accepted = review.accepted.filter((other) => other !== key);
       for (const scores of Object.values(review.scores)) {
         for (const name of Object.keys(scores).filter((score) => scores[score] === key)) delete scores[name];
       }

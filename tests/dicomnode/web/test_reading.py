@@ -88,10 +88,11 @@ def test_a_new_analysis_keeps_the_readers_targets_only_on_the_same_t2(bench):
     assert tab.save(outlines={"added_1": {"runs": [10**9, 1]}}).status_code == 409
     assert client.ask("POST", f"{tab.url}/outline", voxel=[999, 0, 0]).status_code == 409
     outline = add_target(tab)
-    tab.save({"psa_ng_ml": "12.5"}, accepted=["lesion_1"])
+    tab.save({"psa_ng_ml": "12.5"}, accepted=["lesion_1", "added_1"])
     assert "<mark>" in tab.shown["html"].partition("PSA density")[2]
 
     arrive(bench, with_pixels(series(datasets, ADC), lambda pixels: pixels + 1))
+    assert "Accept or delete Lesion 2" in client.tab().text
     review = client.tab().review
     assert (review["outlines"], review["scores"], review["accepted"]) == ({"added_1": outline}, ADDED_SCORES, [])
     arrive(bench, with_pixels(series(datasets, T2), lambda pixels: pixels + 1))
@@ -113,6 +114,8 @@ def test_a_seg_from_the_readers_own_viewer_becomes_a_draft_and_is_never_released
 
     tab = client.tab()
     assert "Another program may have made them" in tab.text
+    assert (tab.review["accepted"], tab.review["rejected"]) == ([], [])
+    assert tab.release().status_code == 409
     tab.accept_all()
     tab.release().raise_for_status()
     assert [lesion["category"] for lesion in bench.wait(1).findings["lesions"]] == [5]
