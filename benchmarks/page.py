@@ -1,7 +1,7 @@
 """What a reader waits for, in Chromium: python -m benchmarks.page STUDIES [COUNT]
 
-STUDIES has a subfolder for each study. Each goes to a node that holds its results for an Orthanc, and is then opened for
-the first time, given a target, brushed and released. The browser's own clock gives the first two times.
+STUDIES has a subfolder for each study. Each goes to a node that holds its results for an Orthanc, and is then opened
+for the first time, given a target, brushed and released. The browser's own clock gives the first two times.
 """
 
 import statistics

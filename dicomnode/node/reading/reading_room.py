@@ -101,7 +101,7 @@ class ReadingRoom:
         return report
 
     def _storing(self, on_screen: Report, content: DraftContent, reader: str) -> Callable[[sa.Connection], None]:
-        """A step for a transaction that has locked the study. It stores the content if `on_screen` is still the draft."""
+        """A step to run while the study is locked. It stores the content if `on_screen` is still the draft."""
         study = on_screen.case.study
         stored = StoredDraft(
             analysis_key=on_screen.draft.analysis_key,
