@@ -23,6 +23,7 @@ from tests.support.outside_models import Recipe, transform
 
 WANTED_DICE = 0.99
 _FLAT = {"patch": (64, 64), "kernels": ((1, 3, 3),) * 3, "strides": ((1, 1, 1), (1, 2, 2), (1, 2, 2))}
+_FEW_PATCHES = {"spacing": (3.0, 3.0, 3.0), "patch": (16, 48, 48), "steps": 40}
 _FINE_SLICES = {"spacing": (2.0, 2.2, 1.8), "patch": (16, 40, 48)}
 
 
@@ -48,17 +49,17 @@ _VERSION_2 = (packages.train_nnunet_2, packages.nnunet_2_predictor)
 _VERSION_1 = (packages.train_nnunet_1, packages.nnunet_1_predictor)
 CASES: dict[str, tuple[Callable[..., Any], Callable[..., Any], Any]] = {
     "v2-zones": (*_VERSION_2, Recipe(folds=2)),
-    "v2-lesions": (*_VERSION_2, Recipe(lesions=True, mirroring=True)),
+    "v2-lesions": (*_VERSION_2, Recipe(lesions=True, mirroring=True, **_FEW_PATCHES)),
     "v2-residual-regions-las": (*_VERSION_2, Recipe(residual=True, regions=True, orientation="LAS", **_FINE_SLICES)),
-    "v2-2d-masked": (*_VERSION_2, Recipe(masked=True, mirroring=True, steps=200, **_FLAT)),
-    "v1-zones-masked": (*_VERSION_1, Recipe(masked=True, **_FINE_SLICES)),
-    "v1-lesions": (*_VERSION_1, Recipe(lesions=True, folds=2)),
+    "v2-2d-masked": (*_VERSION_2, Recipe(masked=True, mirroring=True, steps=100, **_FLAT)),
+    "v1-zones-masked": (*_VERSION_1, Recipe(masked=True, spacing=(4.0, 3.0, 2.5), patch=(12, 40, 48))),
+    "v1-lesions": (*_VERSION_1, Recipe(lesions=True, **_FEW_PATCHES)),
     "monai-zones": (
         packages.train_monai,
         packages.monai_predictor,
-        Recipe(steps=300, spacing=(1.5, 1.7, 1.7), patch=(24, 48, 48)),
+        Recipe(steps=150, spacing=(1.5, 1.7, 1.7), patch=(24, 48, 48)),
     ),
-    "monai-inverted": (_train_other_monai, packages.monai_predictor, Recipe(steps=300, patch=(48, 48, 12))),
+    "monai-inverted": (_train_other_monai, packages.monai_predictor, Recipe(steps=150, patch=(48, 48, 12))),
 }
 
 

@@ -16,6 +16,7 @@ from dicomnode_models.importing.formats import FoundModel, find_model, read_mode
 from dicomnode_models.importing.names import role_of
 from dicomnode_models.importing.role import Role
 from dicomnode_models.importing.source import ImportOptions, OutsideModel, shown_name
+from dicomnode_models.site_calibration import CARD as CALIBRATION_CARD
 from dicomnode_prostate.analysis.outside import signatures_of
 from dicomnode_prostate.outside_plan import FILE_PREFIX, OutsidePlan
 from dicomnode_prostate.pipeline import shipped_bundle
@@ -55,6 +56,8 @@ def import_model(model: Path, out: Path, options: ImportOptions, wanted: BundleO
         role = role_of(outside.plan.labels, options)
         prefix = f"{FILE_PREFIX}{role}"
         _copy_base(base, folder, but_not=prefix)
+        if role is Role.LESIONS:
+            (folder / CALIBRATION_CARD).unlink(missing_ok=True)  # It is of the detector that has been replaced.
         plan = _as_wanted(outside.plan, prefix, wanted)
         _export_members(outside, plan, found, folder)
         _write_card(plan, role, found, folder / f"{prefix}.md")
