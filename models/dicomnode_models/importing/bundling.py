@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from dicomnode.bundle import MANIFEST_NAME, Bundle
+from dicomnode.bundle import Bundle
 from dicomnode.errors import NodeError, UsageError
 from dicomnode.inference import start_network
 from dicomnode.system.console import with_progress
+from dicomnode_models.bundle_folder import copy_networks, replacing_bundle
 from dicomnode_models.importing.formats import FoundModel, find_model, read_model
 from dicomnode_models.importing.names import role_of
 from dicomnode_models.importing.role import Role
 from dicomnode_models.importing.source import ImportOptions, OutsideModel, shown_name
-from dicomnode_models.site_calibration import CARD as CALIBRATION_CARD
 from dicomnode_prostate.analysis.outside import signatures_of
 from dicomnode_prostate.outside_plan import FILE_PREFIX, OutsidePlan
 from dicomnode_prostate.pipeline import shipped_bundle
@@ -50,14 +50,14 @@ def import_model(model: Path, out: Path, options: ImportOptions, wanted: BundleO
     if out.exists() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty")
     base = Bundle.open(wanted.base or shipped_bundle(), PIPELINE)
-    with _unzipped(model) as path, _building(out) as folder:
+    with _unzipped(model) as path, replacing_bundle(out) as folder:
         found = find_model(path)
         outside = read_model(found, options)
         role = role_of(outside.plan.labels, options)
         prefix = f"{FILE_PREFIX}{role}"
         _copy_base(base, folder, but_not=prefix)
         if role is Role.LESIONS:
-            (folder / CALIBRATION_CARD).unlink(missing_ok=True)  # It is of the detector that has been replaced.
+            (folder / "calibration.md").unlink(missing_ok=True)  # It is of the detector that has been replaced.
         plan = _as_wanted(outside.plan, prefix, wanted)
         _export_members(outside, plan, found, folder)
         _write_card(plan, role, found, folder / f"{prefix}.md")
@@ -82,21 +82,8 @@ def _unzipped(model: Path) -> Iterator[Path]:
         yield folder
 
 
-@contextlib.contextmanager
-def _building(out: Path) -> Iterator[Path]:
-    """A folder whose files move to `out` if all goes well. The manifest moves last."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".importing-") as scratch:
-        yield Path(scratch)
-        out.mkdir(exist_ok=True)
-        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == MANIFEST_NAME):
-            shutil.move(file, out)
-
-
 def _copy_base(base: Bundle, folder: Path, but_not: str) -> None:
-    for name in base.manifest.sha256:
-        if not name.startswith(but_not):
-            (folder / base.network_path(name).name).write_bytes(base.read_network(name))
+    copy_networks(base, [name for name in base.manifest.sha256 if not name.startswith(but_not)], folder)
     for file in base.folder.iterdir():
         if file.suffix in (".md", ".json") and not file.name.startswith(but_not):
             shutil.copyfile(file, folder / file.name)
