@@ -43,6 +43,7 @@ _FAILURES = (
     native.InvalidGraph,
     native.InvalidProtobuf,
     native.NoModel,
+    native.NoSuchFile,
     native.NotImplemented,
     native.RuntimeException,
 )
@@ -83,7 +84,7 @@ class MisfitError(NodeError):
 class Network:
     """One ONNX file, ready to run. Call it with its inputs by name."""
 
-    def __init__(self, model: bytes, placement: Placement = _ON_CPU, threads: int | None = None) -> None:
+    def __init__(self, model: bytes | Path, placement: Placement = _ON_CPU, threads: int | None = None) -> None:
         self.placement = placement
         self.seconds = 0.0
         """Spent in this network so far."""
@@ -178,8 +179,9 @@ def _start_all(
     bundle: Bundle, names: Sequence[str], placement: Placement, threads: int | None, signatures: Mapping[str, Signature]
 ) -> dict[str, Network]:
     def start(name: str) -> Network:
-        model = bundle.read_network(name)
-        return start_network(model, bundle.network_path(name), signatures.get(name), placement, threads)
+        bundle.read_network(name)  # This checks the file. A session that was given its bytes would keep them for good.
+        path = bundle.network_path(name)
+        return start_network(path, path, signatures.get(name), placement, threads)
 
     _share_cpu_arena()
     # On a GPU, warm-ups that ran side by side would claim more memory than serving needs.
@@ -190,13 +192,13 @@ def _start_all(
 
 
 def start_network(
-    model: bytes,
+    model: bytes | Path,
     path: Path,
     expected: Signature | None = None,
     placement: Placement = _ON_CPU,
     threads: int | None = None,
 ) -> Network:
-    """Starts the model that was read from `path`. Raises NodeError if it does not run, or is not as expected."""
+    """Starts a model. Raises NodeError, which names `path`, if it does not run or is not as expected."""
     try:
         network = Network(model, placement, threads)
         if expected:
@@ -212,7 +214,7 @@ def start_network(
     return network
 
 
-def _start_session(model: bytes, on_gpu: bool, threads: int | None) -> onnxruntime.InferenceSession:
+def _start_session(model: bytes | Path, on_gpu: bool, threads: int | None) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = _thread_count(threads)
     # Several sessions take turns, and one that spins while idle slows down the next.
