@@ -50,7 +50,10 @@ _VERSION_1 = (packages.train_nnunet_1, packages.nnunet_1_predictor)
 CASES: dict[str, tuple[Callable[..., Any], Callable[..., Any], Any]] = {
     "v2-zones": (*_VERSION_2, Recipe(folds=2)),
     "v2-lesions": (*_VERSION_2, Recipe(lesions=True, mirroring=True, **_FEW_PATCHES)),
-    "v2-residual-regions-las": (*_VERSION_2, Recipe(residual=True, regions=True, orientation="LAS", **_FINE_SLICES)),
+    "v2-residual-regions-las": (
+        *_VERSION_2,
+        Recipe(residual=True, regions=True, orientation="LAS", steps=0, **_FINE_SLICES),
+    ),
     "v2-2d-masked": (*_VERSION_2, Recipe(masked=True, mirroring=True, steps=100, **_FLAT)),
     "v1-zones-masked": (*_VERSION_1, Recipe(masked=True, spacing=(4.0, 3.0, 2.5), patch=(12, 40, 48))),
     "v1-lesions": (*_VERSION_1, Recipe(lesions=True, **_FEW_PATCHES)),
@@ -77,7 +80,7 @@ def compare(name: str, data: Path, studies: list[Path], folder: Path) -> float:
     outside = read_model(find_model(model), options)
     networks = {member: Network(outside.export(member)) for member in outside.plan.members}
     own_predictor = predictor(model)
-    lowest = 1.0
+    measured = []
     for study in studies:
         t2, diffusion = packages.read_exam(study)
         t2 = _inside_a_circle(t2) if recipe.masked else t2
@@ -92,11 +95,15 @@ def compare(name: str, data: Path, studies: list[Path], folder: Path) -> float:
         theirs = Volume.from_sitk(labels).resampled_labels(prediction.grid).voxels
         scores = []
         for value, label in enumerate(recipe.class_names[1:], 1):
-            dice = packages.dice(ours == value, theirs == value)
+            if value not in ours and value not in theirs:
+                scores.append(f"{label} is empty in both")
+                continue
+            dice: float = packages.dice(ours == value, theirs == value)
             scores.append(f"{label} {dice:.4f} ({np.sum(theirs == value) * prediction.grid.voxel_ml:.1f} ml)")
-            lowest = min(lowest, dice)
+            measured.append(dice)
         print(name, study.name, *scores, flush=True)
-    return lowest
+    # A model that marks nothing proves nothing.
+    return min(measured, default=0.0)
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ from dicomnode_prostate.analysis.outside import (
 from dicomnode_prostate.analysis.outside_input import prepare_input
 from dicomnode_prostate.analysis.outside_patches import patch_boxes
 from dicomnode_prostate.anatomy.zones import PERIPHERAL, TRANSITION, Anatomy
-from dicomnode_prostate.outside_plan import Crop, OutsidePlan, Patches, Readout, Resize, Respace
+from dicomnode_prostate.outside_plan import Crop, OutsidePlan, Patches, Readout, Resize, Respace, ZScore
 from tests.support.outside_models import dice, real_package
 from tests.support.outside_onnx import voxelwise
 
@@ -89,6 +89,28 @@ def test_slices_go_there_and_back_as_in_nnunet_also_where_two_are_equally_near(s
     with_noise = Volume(image, Grid.axial(image.shape, (4.50000012, 0.5, 0.5)))
     ours = whole(predict(plan, {"model": Network(voxelwise([[-1], [1]], [1, 0]))}, with_noise, None))
     np.testing.assert_allclose(ours[1], back[0], atol=1e-5)
+
+
+def test_an_image_with_a_zero_border_is_cropped_and_normalised_by_its_mask_as_in_both_nnunets():
+    image = (100 + np.random.default_rng(0).normal(size=GRID.shape).astype(np.float32)) * GLAND
+    image[6, 38:42, 48:52] = 0  # A hole, which counts as foreground.
+    spacing, target = (3.0, 1.0, 1.0), (4.0, 0.7, 0.8)
+    normalise = ZScore(channels=(0,), voxels="foreground")
+    cropped, mask, _ = real_package("nnunetv2.preprocessing.cropping.cropping").crop_to_nonzero(image[None].copy())
+
+    def prepared(*steps):
+        return prepare_input(plan_of(steps=(Crop(), *steps)), Volume(image, GRID), None).images
+
+    version_1 = real_package("nnunet.preprocessing.preprocessing").GenericPreprocessor(
+        {0: "nonCT"}, {0: True}, [0, 1, 2]
+    )
+    expected, _, _ = version_1.resample_and_normalize(cropped.copy(), target, {"original_spacing": spacing}, mask)
+    np.testing.assert_allclose(prepared(Resize(spacing_mm=target), normalise), expected, atol=1e-3)
+
+    schemes = real_package("nnunetv2.preprocessing.normalization.default_normalization_schemes")
+    np.testing.assert_allclose(
+        prepared(normalise)[0], schemes.ZScoreNormalization(True, {}).run(cropped[0], mask[0]), atol=1e-3
+    )
 
 
 @settings(max_examples=25)
