@@ -230,3 +230,14 @@ def test_a_pickle_runs_code_only_if_it_is_trusted(tmp_path, write, read):
     path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\n")
     with pytest.raises(NodeError, match="git lfs pull"):
         read(path, trusted=False)
+
+
+def test_files_from_the_years_of_numpy_1_need_no_trust(tmp_path):
+    content = {"loss": [np.float64(0.5)], "patch": np.array([16, 320]), "masked": np.bool_(True)}
+    torch.save(content, tmp_path / "checkpoint", _use_new_zipfile_serialization=False)
+    (tmp_path / "plans").write_bytes(pickle.dumps(content, protocol=3))
+    for path, read in ((tmp_path / "checkpoint", read_checkpoint), (tmp_path / "plans", read_pickle)):
+        assert b"numpy._core" in path.read_bytes()
+        path.write_bytes(path.read_bytes().replace(b"numpy._core", b"numpy.core"))
+        found = read(path, trusted=False)
+        assert (found["loss"], found["patch"].tolist(), found["masked"]) == ([0.5], [16, 320], True)
