@@ -42,13 +42,15 @@ class Segment:
     is_label_value: bool = False
     """It is one value of a label map, which says nothing of its meaning. `label` is then the file's name."""
 
-    def mask_on(self, grid: Grid) -> Mask:
-        """Its voxels on a grid. Raises NodeError where a part of it would be lost."""
-        if self.mask is None:
-            mask = self._filled_contours(grid)
-        else:
-            self._check_within(self.mask.grid.to_lps(np.argwhere(self.mask.voxels)), grid)
-            mask = self.mask.resampled_labels(grid).voxels
+    def mask_on(self, grid: Grid, images: Grid) -> Mask:
+        """Its voxels on a grid. Raises NodeError where a part of it would be lost.
+
+        `images` is the grid of the images as they are stored. Contours must lie on its slices.
+        """
+        drawn = self.mask or Volume(self._filled_contours(images), images)
+        if drawn.voxels.any():
+            self._check_within(drawn.grid.to_lps(np.argwhere(drawn.voxels)), grid)
+        mask = drawn.resampled_labels(grid).voxels
         if not mask.any():
             raise NodeError(f"the outline '{self.label}' covers no voxel of the analysed images")
         return mask

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dicomnode.imaging.grid import Grid
+from dicomnode.imaging.segments import Segment
 from dicomnode.processing.processor import ProcessingRequest
 from dicomnode_prostate.anatomy.shapes import widest_slice
+from dicomnode_prostate.pictures import overlay
 from dicomnode_prostate.pictures.diagram import draw_diagram
 from dicomnode_prostate.pictures.overlay import mark_sides
 from dicomnode_prostate.pictures.panels import draw_panels
@@ -123,3 +126,16 @@ def assert_pictures_show(result, side, truth):
 def test_the_apex_is_towards_the_feet(processor, orientation, level, z_mm):
     findings = analysed(processor, (10.0, 8.0, z_mm), ORIENTATIONS[orientation]).findings
     assert findings.lesions[0].sextants[0] == f"left_{level}"
+
+
+def test_a_sagittal_t2_gets_no_side_marks_and_takes_contours_on_its_own_slices(monkeypatch):
+    sagittal = Grid((40, 50, 50), np.array([20.0, -25, 25]), np.array([-LEFT, -HEAD, BACK]))
+    marks = {}
+    monkeypatch.setattr(overlay, "write", lambda picture, at, letter, *_, **__: marks.update({letter: at[0]}))
+    mark_sides(Image.new("RGB", (50, 50)), sagittal, 5)
+    assert marks == {"P": 45, "A": 5}
+
+    square = np.array([(12, 2.5, 2.5), (12, 7.5, 2.5), (12, 7.5, 7.5), (12, 2.5, 7.5)])
+    upright = sagittal.upright()
+    mask = Segment("Target", contours_lps_mm=[square]).mask_on(upright, sagittal)
+    assert (mask.sum(), *upright.to_lps(np.argwhere(mask).mean(axis=0))) == (25, 12, 5, 5)

@@ -16,6 +16,8 @@ from dicomnode_prostate.pictures.canvas import WHITE, beside, in_8_bits, rim, wr
 from dicomnode_prostate.pictures.panels import outlined_structures
 from dicomnode_prostate.structures import Kind, Structure
 
+_LEAST_SIDEWAYS = 0.7
+
 
 def patient_orientation(grid: Grid) -> list[str]:
     """Where the columns and the rows advance to (PS3.3 C.7.6.1.1.1)."""
@@ -88,10 +90,15 @@ def _legend(in_slice: Sequence[Structure], findings: Findings) -> list[tuple[str
 
 
 def mark_sides(picture: Image.Image, grid: Grid, size: int) -> None:
-    """Writes L and R at the two edges that face the patient's sides, whichever way the pixels are stored."""
-    down, across = grid.steps_lps_mm[1:, 0] / grid.spacing_mm[1:]
-    leftwards = (np.sign(across), 0) if abs(across) >= abs(down) else (0, np.sign(down) * 0.7)
+    """Writes L and R at the edges that face the patient's sides, however the pixels are stored.
+
+    A sagittal image has no such edges, and gets P and A.
+    """
+    directions = grid.steps_lps_mm[1:] / grid.spacing_mm[1:, None]
+    is_sagittal = np.linalg.norm(directions[:, 0]) < _LEAST_SIDEWAYS
+    down, across = directions[:, 1 if is_sagittal else 0]
+    forwards = (np.sign(across), 0) if abs(across) >= abs(down) else (0, np.sign(down) * 0.7)
     middle = np.array(picture.size) / 2
-    reach = np.array(leftwards) * (middle - size)
-    for letter, (x, y) in (("L", middle + reach), ("R", middle - reach)):
+    reach = np.array(forwards) * (middle - size)
+    for letter, (x, y) in zip("PA" if is_sagittal else "LR", (middle + reach, middle - reach), strict=True):
         write(picture, (x, y), letter, size, anchor="mm", bold=True, halo=True)

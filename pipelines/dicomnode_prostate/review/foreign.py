@@ -83,12 +83,12 @@ def _read(segment: Segment, maps: Maps) -> list[_Drawn]:
     if meaning is Meaning.UNUSED:
         return []
     category = category_in(segment.label) if meaning is Meaning.LESION else None
-    return [_Drawn(meaning, segment.mask_on(maps.canvas), category)]
+    return [_Drawn(meaning, segment.mask_on(maps.canvas, maps.t2_grid), category)]
 
 
 def _read_label_value(segment: Segment, named_as: Meaning | None, maps: Maps) -> list[_Drawn]:
     """A value counts as the structure of the model's that it matches. Otherwise each of its islands is a lesion."""
-    mask = segment.mask_on(maps.canvas)
+    mask = segment.mask_on(maps.canvas, maps.t2_grid)
     zones = maps.on_canvas(maps.zones.voxels)
     known = {Meaning.GLAND: zones > 0, Meaning.PERIPHERAL: zones == PERIPHERAL, Meaning.TRANSITION: zones == TRANSITION}
     dice = {meaning: 2 * (mask & other).sum() / (mask.sum() + other.sum()) for meaning, other in known.items()}
