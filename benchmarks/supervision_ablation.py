@@ -18,19 +18,25 @@ from dicomnode_models.data.layouts import open_data
 from dicomnode_models.evaluation.statistics import balanced_accuracy, estimate, iou
 from dicomnode_models.networks.ucnet import UCNet, highest_class
 from dicomnode_models.recipes import EXPERIMENTS, SHIPPED, UCNetRecipe
-from dicomnode_models.training.exams import TrainingExam, make_training_exam, warp
+from dicomnode_models.training.exams import TargetLabel, TrainingExam, make_training_exam, warp
 from dicomnode_models.training.loop import Run
 from dicomnode_models.training.samples import SampleSource
 from dicomnode_models.training.simulate import LesionAppearance, Simulator
-from dicomnode_models.training.ucnet import sample_images, sample_supervision, train_ucnet
+from dicomnode_models.training.slice_batches import SliceSource
+from dicomnode_models.training.ucnet import Lessons, sample_images, sample_supervision, train_ucnet
 
-_SHAPE, _PIXEL_MM, _MARKED_SHARE = (17, 41, 41), 2.0, 2 / 3
+_SHAPE = (17, 41, 41)
+_PIXEL_MM = 2.0
+_MARKED_SHARE = 2 / 3
 _CHANGES = {
     "plan": {"window": {"pixel_mm": _PIXEL_MM}, "normalisation": "paper"},
+    "widths": (16, 32, 48),
+    "scales_mm": (),
     "patch": (16, 32, 32),
     "steps": 600,
     "exams_a_step": 4,
     "slices_a_step": 0,
+    "learning_rate": 2e-3,
     "simulation": "none",
     "region_net_on_targets": True,
 }
@@ -41,11 +47,12 @@ def simulated_exam(rng: np.random.Generator, shape: TrainingExam, simulator: Sim
     simulator.complete(rng, sample, added_lesions=int(rng.integers(1, 4)))
     sextants = sample.sextant_masks()
     grades = [
-        max((one.grade or 0 for one in sample.lesions if (one.mask * mask).sum() >= 4), default=0) for mask in sextants
+        max((lesion.grade or 0 for lesion in sample.lesions if (lesion.mask * mask).sum() >= 4), default=0)
+        for mask in sextants
     ]
-    marked = [one for one in sample.lesions if rng.random() < _MARKED_SHARE]
+    marked = [lesion for lesion in sample.lesions if rng.random() < _MARKED_SHARE]
     channels = torch.stack(
-        [sample.t2, sample.adc, sample.high_b, sample.gland, sample.peripheral, *(one.mask for one in marked)]
+        [sample.t2, sample.adc, sample.high_b, sample.gland, sample.peripheral, *(lesion.mask for lesion in marked)]
     )
     # Without warps a sample is at most mirrored, and the exam's sextants are those of the unmirrored gland.
     mirrored = sample.offsets_mm[0, 0, 0, 2] > sample.offsets_mm[0, 0, -1, 2]
@@ -55,7 +62,7 @@ def simulated_exam(rng: np.random.Generator, shape: TrainingExam, simulator: Sim
         spacing_mm=np.array([max(shape.spacing_mm[0], shape.gland_size_mm[0] / _SHAPE[0]), _PIXEL_MM, _PIXEL_MM]),
         has_t2=True,
         has_diffusion=True,
-        targets=tuple((one.grade, True) for one in marked),
+        targets=tuple(TargetLabel(lesion.grade, outlined=True) for lesion in marked),
         targets_complete=False,
         sextant_grades=tuple(grades),
         grade=max(grades),
@@ -94,15 +101,15 @@ def judged(network: UCNet, recipe: UCNetRecipe, exams: list[TrainingExam]) -> li
 def main(data_folder: Path, work: Path) -> None:
     data, rng = open_data(data_folder), np.random.default_rng(0)
     appearances = [
-        LesionAppearance(*measure_at(one.diffusion, one.position_lps_mm), bool(one.significant))
-        for one in data.findings
+        LesionAppearance(*measure_at(finding.diffusion, finding.position_lps_mm), bool(finding.significant))
+        for finding in data.findings
     ]
     shapes = [(fold_of(record.patient) == 0, make_training_exam(record.read(), _PIXEL_MM)) for record in data.shapes]
     cohorts = {}
     for is_test in (False, True):
-        own = [shape for in_test, shape in shapes if in_test == is_test]
-        simulator = Simulator(appearances, [shape for shape in own if shape.targets])
-        cohorts[is_test] = [simulated_exam(rng, shape, simulator) for shape in own * (3 if is_test else 1)]
+        of_cohort = [shape for in_test, shape in shapes if in_test == is_test]
+        simulator = Simulator(appearances, [shape for shape in of_cohort if shape.targets])
+        cohorts[is_test] = [simulated_exam(rng, shape, simulator) for shape in of_cohort * (3 if is_test else 1)]
     print(f"Simulated: {len(cohorts[False])} training and {len(cohorts[True])} test exams. Balanced accuracy:")
     print("| Experiment | Lesion | Gland | Sextant | Lesion IoU |\n| --- | --- | --- | --- | --- |")
     for experiment in EXPERIMENTS:
@@ -110,7 +117,13 @@ def main(data_folder: Path, work: Path) -> None:
         torch.manual_seed(0)
         network = UCNet(recipe.plan, recipe.widths)
         samples = SampleSource.of(cohorts[False], Simulator([], []), "none")
-        train_ucnet(network, samples, [], recipe, Run(work / f"{experiment}.pt", recipe.steps, 0, 0))
+        train_ucnet(
+            network,
+            Lessons(samples, SliceSource([], recipe)),
+            None,
+            recipe,
+            Run(work / f"{experiment}.pt", recipe.steps, 0, 0),
+        )
         print(f"| {experiment} | {' | '.join(judged(network, recipe, cohorts[True]))} |", flush=True)
 
 

@@ -60,9 +60,13 @@ class Calibration(_Part):
     """Of the high-b contrast at a spot. Only the "spot" reading uses it."""
     intercept: float = 0.0
 
-    def logit(self, logit: Values, gland_ml: float = USUAL_GLAND_ML) -> Values:
-        """The calibrated logit."""
-        return self.slope * logit + self.volume_slope * log_relative_volume(gland_ml) + self.intercept
+    def logit(self, logit: Values) -> Values:
+        """The calibrated logit, for a gland of the usual size."""
+        return self.slope * logit + self.intercept
+
+    def volume_prior(self, gland_ml: float) -> float:
+        """What a gland's size adds to that logit."""
+        return self.volume_slope * log_relative_volume(gland_ml)
 
     def probability(self, logit: float, contrast: float = 0.0) -> float:
         """The calibrated probability, for a gland of the usual size."""

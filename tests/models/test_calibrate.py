@@ -71,7 +71,9 @@ def test_the_categories_stay_in_order_around_any_reporting_threshold(threshold):
 
 def test_two_calibrations_in_turn_are_one():
     first, second = Calibration(slope=2, volume_slope=-1.4, intercept=1), Calibration(slope=0.5, intercept=-3)
-    assert after(first, second).logit(0.7, 80) == pytest.approx(second.logit(first.logit(0.7, 80)))
+    both = after(first, second)
+    in_turn = second.logit(first.logit(0.7) + first.volume_prior(80))
+    assert both.logit(0.7) + both.volume_prior(80) == pytest.approx(in_turn)
 
 
 def test_mean_sensitivity_counts_the_cancers_above_each_rate_of_false_lesions():

@@ -10,7 +10,7 @@ from dicomnode.inference import Ensemble
 from dicomnode_prostate.analysis.gland_input import normalise_t2
 from dicomnode_prostate.anatomy.shapes import filled
 from dicomnode_prostate.anatomy.zones import PERIPHERAL, REGION_MARGIN_MM, TRANSITION, Anatomy
-from dicomnode_prostate.plan import Plan, probability_of
+from dicomnode_prostate.plan import USUAL_GLAND_ML, Plan, probability_of
 
 _NO_PROSTATE = "no prostate was found in the T2 image"
 # The networks outline something in most images. On unseen prostates they agree with a Dice of 0.86 or more, and the
@@ -18,6 +18,7 @@ _NO_PROSTATE = "no prostate was found in the T2 image"
 _MIN_AGREEMENT = 0.65
 _MIN_CONFIDENCE = 0.9
 _MIN_GLAND_ML = 5.0
+_SMALL_GLAND_ML = 15.0
 _FAR_OUTSIDE_LOGIT = -20.0
 
 
@@ -38,15 +39,34 @@ def outline_gland(t2: Volume, locator: Ensemble, segmenter: Ensemble, plan: Plan
     margin_voxels = np.array([1, *(REGION_MARGIN_MM / upright.spacing_mm[1:])])
     region = upright.cropped(upright.box_around(window.cropped(bounding_box(outline.voxels)), margin_voxels))
     fine_logit = gland_logit.resampled(region, outside=_FAR_OUTSIDE_LOGIT)
-    gland = filled(_largest(fine_logit).voxels)
-    gland_ml = gland.sum() * region.voxel_ml
-    shared_ml = (located.resampled_labels(region).voxels & gland).sum() * region.voxel_ml
-    agreement = 2 * shared_ml / (located.voxels.sum() * field.voxel_ml + gland_ml)
-    confidence = probability_of(fine_logit.voxels[gland]).mean()
-    if gland_ml < _MIN_GLAND_ML or agreement < _MIN_AGREEMENT or confidence < _MIN_CONFIDENCE:
+    gland = Volume(filled(_largest(fine_logit).voxels), region)
+    confidence = probability_of(fine_logit.voxels[gland.voxels]).mean()
+    if _volume_ml(gland) < _MIN_GLAND_ML or confidence < _MIN_CONFIDENCE:
         raise UnusableImagesError(_NO_PROSTATE)
-    zones = np.where(zone_logit.resampled(region).voxels > 0, PERIPHERAL, TRANSITION) * gland
+    if _agreement(located, gland) < _MIN_AGREEMENT and not _agrees_when_magnified(t2, gland, locator, field):
+        raise UnusableImagesError(_NO_PROSTATE)
+    zones = np.where(zone_logit.resampled(region).voxels > 0, PERIPHERAL, TRANSITION) * gland.voxels
     return Anatomy(Volume(zones.astype(np.uint8), region))
+
+
+def _volume_ml(mask: Volume) -> float:
+    return float(mask.voxels.sum() * mask.grid.voxel_ml)
+
+
+def _agreement(located: Volume, gland: Volume) -> float:
+    """Their Dice, though they lie on different grids."""
+    shared = gland.with_voxels(located.resampled_labels(gland.grid).voxels & gland.voxels)
+    return 2 * _volume_ml(shared) / (_volume_ml(located) + _volume_ml(gland))
+
+
+def _agrees_when_magnified(t2: Volume, gland: Volume, locator: Ensemble, field: Grid) -> bool:
+    """A very small gland is only a few of the locator's pixels wide, so the locator gets a closer look."""
+    if _volume_ml(gland) > _SMALL_GLAND_ML:
+        return False
+    shrink = (_volume_ml(gland) / USUAL_GLAND_ML) ** (1 / 3)
+    closer = t2.grid.upright().window(gland.grid.centre_lps_mm, field.shape, field.spacing_mm * (1, shrink, shrink))
+    rough, _ = _predict(t2, closer, locator)
+    return _agreement(_largest(rough), gland) >= _MIN_AGREEMENT
 
 
 def _predict(t2: Volume, window: Grid, network: Ensemble) -> tuple[Volume, Volume]:

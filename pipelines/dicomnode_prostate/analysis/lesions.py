@@ -41,14 +41,16 @@ def find_lesions(ucnet: Ensemble, plan: UCNetPlan, exam: SearchedExam) -> Detect
     sextants = _sextant_masks(anatomy, window) & (images.gland > 0.5)
     outputs = _run_with_mirror_image(ucnet, plan, ucnet_channels(images, plan.normalisation), sextants)
 
-    calibrated = plan.lesion_calibration.logit(outputs.cancer_logit, exam.gland_ml)
-    logit = Volume(with_neighbouring_slices(calibrated), window)
+    calibration = plan.lesion_calibration
+    logit = Volume(with_neighbouring_slices(calibration.logit(outputs.cancer_logit)), window)
     peaks = outline_peaks(logit, logit.with_voxels(images.gland), anatomy.zones.grid, plan.outline_height)
-    candidates = []
+    # The gland's volume changes how probable a lesion is, but not where its edge lies.
+    prior = calibration.volume_prior(exam.gland_ml)
+    candidates: list[Candidate] = []
     for peak in peaks.found:
-        height = peak.height + (plan.lesion_calibration.later_lesion if candidates else 0)
+        height = peak.height + prior + (calibration.later_lesion if candidates else 0)
         candidates.append(Candidate(peak.mask, peak.lps_mm, float(probability_of(height))))
-    probability = logit.with_voxels(probability_of(np.where(peaks.searched, logit.voxels, _NOWHERE_LOGIT)))
+    probability = logit.with_voxels(probability_of(np.where(peaks.searched, logit.voxels + prior, _NOWHERE_LOGIT)))
     probability_map = probability.resampled(anatomy.zones.grid).voxels
 
     if plan.sextant_calibration:

@@ -60,7 +60,7 @@ def test_neighbouring_slices_add_evidence_and_a_lone_slice_loses_none():
 
 def test_a_huge_gland_is_not_cleared_by_its_size_alone():
     prior = Calibration(volume_slope=-1.5)
-    assert prior.logit(0.0, 30) > prior.logit(0.0, 50) == 0 > prior.logit(0.0, 100)
+    assert prior.volume_prior(30) > prior.volume_prior(50) == 0 > prior.volume_prior(100)
     assert log_relative_volume(300) == log_relative_volume(130)
 
 
