@@ -92,7 +92,9 @@ def judged(network: UCNet, recipe: UCNetRecipe, exams: list[TrainingExam]) -> li
             overlaps.append(iou(marked.numpy(), truth.lesion.numpy() > 0.5))
     cells = []
     for outcomes in rows.values():
-        figure = estimate(balanced_accuracy, *zip(*outcomes, strict=True)) or {}
+        figure = estimate(balanced_accuracy, *zip(*outcomes, strict=True))
+        assert figure is not None
+        assert figure["interval"] is not None
         cell = "{:.2f} ({:.2f} to {:.2f}), n={}".format(figure["value"], *figure["interval"], figure["count"])
         cells.append(cell if "1" in recipe.experiment[:3] else "")
     return [*cells, f"{np.mean(overlaps):.2f}" if recipe.experiment[3] == "1" else ""]

@@ -14,7 +14,8 @@ from dicomnode_prostate.plan import PUBLISHED_THRESHOLDS, Calibration, logit_of
 MIN_OF_EACH_CLASS = 10
 _MIN_SLOPE = 0.05
 _LOWEST_THRESHOLD = 0.002
-_THRESHOLD_DIGITS = 3
+# Thresholds are whole thousandths, as the probabilities of the findings are.
+_STEPS = 1000
 
 
 class Case(NamedTuple):
@@ -81,16 +82,14 @@ def threshold_for_sensitivity(cases: Sequence[Case], calibration: Calibration, s
     highest = sorted((case.highest for case in cases if case.highest is not None), reverse=True)
     needed = math.ceil(sensitivity * len(highest) - 1e-9)
     last_flagged = calibration.probability(logit_of(highest[max(needed, 1) - 1]))
-    scale = 10**_THRESHOLD_DIGITS
-    return max(math.floor(last_flagged * scale) / scale, _LOWEST_THRESHOLD)
+    return max(math.floor(last_flagged * _STEPS) / _STEPS, _LOWEST_THRESHOLD)
 
 
 def threshold_for_false_rate(cases: Sequence[Case], calibration: Calibration, false_a_case: float) -> float:
     """The lowest threshold that reports no more false lesions than this."""
     false_lesions = sorted((probability for case in cases for probability in case.false_lesions), reverse=True)
     first_too_many = [*false_lesions, 0.0][min(int(false_a_case * len(cases)), len(false_lesions))]
-    scale = 10**_THRESHOLD_DIGITS
-    return math.ceil(calibration.probability(logit_of(first_too_many)) * scale) / scale
+    return math.ceil(calibration.probability(logit_of(first_too_many)) * _STEPS) / _STEPS
 
 
 def thresholds_around(reporting_threshold: float) -> tuple[float, ...]:
@@ -99,5 +98,5 @@ def thresholds_around(reporting_threshold: float) -> tuple[float, ...]:
     return (
         min(lowest_of_2, reporting_threshold / 2),
         reporting_threshold,
-        max(lowest_of_4, round(min(1.5 * reporting_threshold, (1 + reporting_threshold) / 2), _THRESHOLD_DIGITS + 1)),
+        max(lowest_of_4, round(min(1.5 * reporting_threshold, (1 + reporting_threshold) / 2), 4)),
     )

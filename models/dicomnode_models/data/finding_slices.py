@@ -164,4 +164,5 @@ def recover_high_b(ranks: Floats) -> Floats:
         before = slice(index - _STEPS_AVERAGED, index)
         usual_fall = max(float(np.mean(falls[before] / skips[before])), 1e-9)
         skips[index] = np.clip(np.floor(falls[index] / usual_fall + 0.4), 1, _MAX_SKIP)
-    return np.r_[0, np.cumsum(skips)][numbers].reshape(ranks.shape).astype(np.float32)
+    values = np.concatenate([[0], np.cumsum(skips)])
+    return np.asarray(values[numbers].reshape(ranks.shape), np.float32)

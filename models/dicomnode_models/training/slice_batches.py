@@ -82,7 +82,7 @@ class SliceSource:
 
     def _patch(self, rng: Generator, plane: _Slice, size: int) -> Tensor:
         """A finding may lie anywhere in its patch, also at the edge, so that its place says nothing."""
-        channels = plane.stack.channels[plane.summary.index].float()
+        channels = plane.stack.channels[plane.summary.place].float()
         if plane.summary.has_cancer or (plane.summary.focus and rng.random() < _ON_MARK_SHARE):
             centre = np.add(plane.summary.focus or 0, rng.uniform(-0.38, 0.38, 2) * size)
         else:

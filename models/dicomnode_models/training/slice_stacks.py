@@ -61,7 +61,7 @@ class VoxelLabels(NamedTuple):
 class SliceSummary(NamedTuple):
     """What a batch needs to know about a slice without reading it."""
 
-    index: int
+    place: int
     has_cancer: bool
     has_t2: bool
     focus: tuple[float, float] | None

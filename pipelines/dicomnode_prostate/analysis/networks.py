@@ -16,7 +16,7 @@ _MAP: Axes = ("slices", "rows", "columns")
 
 def load_members(bundle: Bundle, plan: Plan, compute: Compute) -> Mapping[str, Network]:
     """Every ONNX file that analyses a study, by its name."""
-    signatures = {}
+    signatures: dict[str, Signature] = {}
     for network in NETWORKS:
         if not plan.members.get(network):
             raise NodeError(f"{bundle.folder / MANIFEST_NAME} lists no member of the network '{network}'")

@@ -125,7 +125,7 @@ def _smooth_outline(logit: Volume, edge: float, lesion: Mask, region: Grid) -> M
     # First finer within the map's own slices, then to the nearest slice, so that no slice is dimmed by its neighbour.
     finer = np.ceil(coarse.spacing_mm / region.spacing_mm).astype(int)
     finer[0] = 1
-    slices, rows, columns = (coarse.shape * finer).tolist()
+    slices, rows, columns = np.multiply(coarse.shape, finer).tolist()
     fine = coarse.window(coarse.centre_lps_mm, (slices, rows, columns), coarse.spacing_mm / finer)
     outline = Volume(inside, coarse).resampled(fine, outside=-1).voxels >= 0
     mask: Mask = Volume(outline, fine).resampled_labels(region).voxels

@@ -50,7 +50,7 @@ def without_coil_gradient(high_b: Floats, relative_adc: Floats, tissue: Mask, pi
 
     # A weak gradient is left alone, since levelling it would also dim a large cancer. A strong one goes almost whole.
     natural_squared = _NATURAL_GRADIENT**2 * max(1, _WHOLE_GLAND_MM2 / (normal.sum() * pixel_mm**2))
-    gradient *= max(0, 1 - natural_squared / (gradient @ gradient + 1e-12))
+    gradient *= max(0.0, 1 - float(natural_squared / (gradient @ gradient + 1e-12)))
     rows, columns = np.indices(high_b.shape[1:]) * pixel_mm - centre_mm[:, None, None]
     log_gain = np.clip(gradient[0] * rows + gradient[1] * columns, -_MAX_LOG_GAIN, _MAX_LOG_GAIN)
     return np.asarray(high_b * np.exp(-log_gain), np.float32)
