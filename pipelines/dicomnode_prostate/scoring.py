@@ -9,7 +9,7 @@ REPORTED_FROM_CATEGORY = 3
 LARGE_LESION_MM = 15.0
 """From this size on, a lesion of category 4 is of category 5."""
 RAISED_PSA_DENSITY = 0.15
-DOUBTFUL_SHARE_OUTSIDE = 0.2
+DOUBTFUL_SHARE_OUTSIDE = 0.1
 """With this much of a lesion outside the gland, either it extends or an outline is wrong. Nothing says which."""
 
 DwiScore = Literal[1, 2, 3, 4, 5, "X"]

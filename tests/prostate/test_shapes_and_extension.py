@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.grid import Grid, bounding_box
 from dicomnode.imaging.image_files import read_volume
 from dicomnode.imaging.volume import Volume
@@ -158,3 +159,11 @@ def test_nyul_standardisation_undoes_a_change_of_contrast():
     standard, other = (standardise(one, everywhere, landmarks) for one in (image, 7 * image**0.6 + 30))
     assert np.percentile(other, (1, 50, 99)) == pytest.approx(np.take(landmarks, (0, 5, 10)), abs=1e-3)
     assert np.abs(standard - other).mean() < 0.005
+
+
+def test_a_real_cancer_that_lies_partly_outside_the_gland_never_reads_extension_absent(processor, data):
+    (study,) = read_studies(data / "studies" / "ProstateX-0002").studies
+    findings = processor.process(study, ProcessingRequest([])).findings
+    cancer = findings.lesions[0]
+    assert cancer.epe is not False
+    assert findings.sextants[cancer.sextants[0]].epe is not False
