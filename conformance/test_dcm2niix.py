@@ -27,6 +27,7 @@ def series_folders():
     ]
 
 
+@pytest.mark.slow
 def test_every_vendor_series(tmp_path):
     folders, differences = series_folders(), {}
     for number, folder in enumerate(folders):

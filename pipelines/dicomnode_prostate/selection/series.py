@@ -5,8 +5,6 @@ from dicomnode.imaging.study import Study
 from dicomnode_prostate.findings import SeriesUsed
 from dicomnode_prostate.selection import explanations, study_text
 from dicomnode_prostate.selection.candidates import Candidates
-from dicomnode_prostate.selection.inputs import HIGH_B as HIGH_B
-from dicomnode_prostate.selection.inputs import TARGET_B as TARGET_B
 from dicomnode_prostate.selection.inputs import Inputs
 from dicomnode_prostate.selection.psa import psa_offer
 from dicomnode_prostate.selection.roles import is_axial

@@ -45,6 +45,11 @@ def false_length(folder):
     (folder / "a.dcm").write_bytes(content[:at] + b"\x09\x00\x10\x10OB\0\0\xf0\xff\xff\xff" + content[at:])
 
 
+def huge_header(folder):
+    false_length(folder)
+    os.truncate(folder / "a.dcm", 100 << 20)
+
+
 def deflated_zeros(folder):
     (dataset,) = changed([SLICE])
     dataset.file_meta.TransferSyntaxUID = DeflatedExplicitVRLittleEndian
@@ -78,12 +83,14 @@ def expanding_zip(folder):
     return folder / "a.zip"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("write", "reason"),
     [
         (huge_file, "larger than 512 MiB"),
         (false_length, "a.dcm: "),
         (deflated_zeros, "larger than 512 MiB"),
+        (huge_header, "more than 64 MiB before its pixel data"),
         (nested_sequences, "nested too deeply"),
         (many_frames, "more than 20,000 frames"),
         (many_voxels, "more than 67,108,864 voxels"),

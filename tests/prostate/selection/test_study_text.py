@@ -57,8 +57,8 @@ def test_an_unclear_phrase_a_coil_and_a_departure_from_pi_rads_reach_the_reader_
     study = study_of(changed(datasets, AdditionalPatientHistory="Raised PSA 7,5. Ablation 2019."))
     findings = processor.find(decide(processor.pipeline, study))
     assert (findings.status, findings.psa_ng_ml) == ("analysed", None)
-    assert "high b-value 1000 (at least 1400)" in findings.notes[0]
-    assert "endorectal coil" in findings.notes[1]
+    assert "high b-value 1000 (at least 1400)" in findings.notes[-2]
+    assert "endorectal coil" in findings.notes[-1]
     assert any('says "Ablation 2019"' in warning for warning in findings.warnings)
     assert not has_endorectal_coil(study_of(changed(SLICE, StudyDescription="Prostate without endorectal coil")), ())
 
