@@ -12,10 +12,10 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from dicomnode.errors import UsageError, where_it_failed
+from dicomnode.errors import NodeError, UsageError, where_it_failed
 from dicomnode.network.tls import server_context
 from dicomnode.network.transports import tls_towards
-from dicomnode.node import startup
+from dicomnode.node import health, startup
 from dicomnode.node.context import NodeContext
 from dicomnode.node.coordinator import Coordinator
 from dicomnode.node.jobs import heartbeats
@@ -139,8 +139,19 @@ def _open_storage(node: NodeContext, stack: ExitStack, stop: threading.Event) ->
         ownership.adopt_or_check(node.engine, node.folder)
         _repeat(stack, stop, _MONITOR_S, lock.keep)
     else:
+        _check_index_file(node)
         database.migrate(node.engine)
     record_routing(node.settings)
+
+
+def _check_index_file(node: NodeContext) -> None:
+    if not node.folder.database.exists():
+        if node.folder.is_set_up():
+            log.warning("The index is missing, so it is rebuilt from the spool. Reviews and withdrawals are lost.")
+        return
+    damage = health.index_damage(node.settings)
+    if damage:
+        raise NodeError(f"{damage.what}. {damage.fix}")
 
 
 def _start_jobs(node: NodeContext, coordinator: Coordinator, child: ModelProcess, stack: ExitStack) -> Runner:

@@ -86,12 +86,14 @@ class Progress:
                 return False
 
             last_row = max((image.row_id for image in study.images.values()), default=0)
-            settled = {"settled_s": max(now - study.pattern.last_at, 0), "settled_through": last_row}
-            queries.update(connection, studies, study.id, **settled)
+            queries.update(connection, studies, study.id, settled_through=last_row)
             if record.state is not StudyState.WAITING:
                 # It was withdrawn, or what came has changed nothing.
                 queries.update(connection, studies, study.id, closed_at=now, paused=False, irregular=False)
-            elif isinstance(step, Publish):
+                return True
+            if not history or history[0].purpose is not Purpose.RERUN:
+                queries.update(connection, studies, study.id, settled_s=max(now - study.pattern.last_at, 0))
+            if isinstance(step, Publish):
                 self._publish(connection, record, history[0])
             elif isinstance(step, Keep):
                 self._keep(connection, record, study, history, step)

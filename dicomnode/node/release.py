@@ -14,7 +14,6 @@ from dicomnode.clinical import Clinical
 from dicomnode.node import dispatch
 from dicomnode.node.context import NodeContext, Priority
 from dicomnode.node.dispatch import SentSeries
-from dicomnode.node.dispatch import already_sent as already_sent
 from dicomnode.node.lifecycle import Outcome, outcome_with_result
 from dicomnode.node.states import Purpose, ResultState, StudyState, Trigger, Withdrawal
 from dicomnode.node.storage import audit_log, queries
@@ -143,7 +142,7 @@ def withdraw(
     standing = Withdrawal.PERSON if study.withdrawn_by in (Withdrawal.PERSON, Withdrawal.CORRECTED) else kind
     # Cancelling comes before reading, so no object can leave unseen in between.
     dispatch.cancel(node, connection, study.id, "withdrawn")
-    sent = already_sent(connection, study.id)
+    sent = dispatch.already_sent(connection, study.id)
     queries.move_results(connection, study.id, (ResultState.PUBLISHED,), ResultState.WITHDRAWN)
     queries.update(connection, studies, study.id, withdrawn_by=standing)
     listed = [series.without_identity() for series in sent]

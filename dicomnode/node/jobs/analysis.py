@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import threading
 import time
 from dataclasses import replace
 
@@ -23,6 +24,9 @@ from dicomnode.processing.processor import ProcessingRequest
 from dicomnode.processing.retries import with_retries
 from dicomnode.result_context import Lineage, Reference
 
+# Two jobs can be under way, and the model process does one thing at a time.
+_MODELS_IN_USE = threading.Lock()
+
 log = logging.getLogger(__name__)
 
 
@@ -34,12 +38,10 @@ def analyse(node: NodeContext, models: ModelRunner, result_id: int) -> None:
         if result is None or study is None or result.state is not ResultState.QUEUED:
             return
         request = _request(node, connection, study, result)
-    started = time.monotonic()
     try:
         manifest = _make(models, request, result)
         findings_json = ResultFolder(request.folder, manifest, result.study_uid).read(FINDINGS).decode()
         made = replace(result, state=ResultState.READY, manifest=manifest, findings_json=findings_json)
-        log.info("Study %d: result %d is ready after %.1f s", study.id, result.id, time.monotonic() - started)
     except (AnalysisLostError, UnworkableError, LostResultError) as error:
         made = replace(result, state=ResultState.FAILED, fault=str(error))
         log.error("Study %d: result %d failed: %s", study.id, result.id, error)
@@ -57,7 +59,11 @@ def _make(models: ModelRunner, request: ResultRequest, result: ResultRecord) -> 
         processing = replace(request.processing, refuse_with=None if request.amends else refuse_with)
         return models.call(make_result, replace(request, processing=processing))
 
-    return with_retries(attempt, f"Study {result.study_id}")
+    with _MODELS_IN_USE:
+        started = time.monotonic()
+        manifest = with_retries(attempt, f"Study {result.study_id}")
+    log.info("Study %d: result %d is ready after %.1f s", result.study_id, result.id, time.monotonic() - started)
+    return manifest
 
 
 def _record(node: NodeContext, connection: sa.Connection, made: ResultRecord) -> None:

@@ -112,7 +112,10 @@ class Runner:
         )
         DBOS.listen_queues([_ANALYSES, _DELIVERIES] if delivery else [_ANALYSES])
         DBOS.launch()
-        DBOS.register_queue(_ANALYSES, worker_concurrency=1, polling_interval_sec=_POLL_S)
+        # A node alone takes the next job early, so its models never wait for the database. With workers, that job
+        # is better left to one that is free.
+        jobs_at_once = 2 if url.get_backend_name() == "sqlite" else 1
+        DBOS.register_queue(_ANALYSES, worker_concurrency=jobs_at_once, polling_interval_sec=_POLL_S)
         DBOS.register_queue(_DELIVERIES, partition_concurrency=1, polling_interval_sec=_POLL_S)
 
     def is_analysing(self) -> bool:

@@ -9,14 +9,14 @@ import sqlalchemy as sa
 from dicomnode.imaging.digest import pixel_part
 from dicomnode.imaging.instance import Instance
 from dicomnode.network.acceptor import Sender
-from dicomnode.node import lifecycle
 from dicomnode.node.context import NodeContext
 from dicomnode.node.receiving.arrivals import Arrival, AssociationEnded, Event, ObjectKind, Refused, recovered_events
 from dicomnode.node.receiving.assessment import Image, identity_of
+from dicomnode.node.receiving.news import News, write_news
 from dicomnode.node.receiving.open_study import OpenStudy
 from dicomnode.node.receiving.rejection_notes import apply_note
 from dicomnode.node.receiving.reopening import reopen
-from dicomnode.node.states import StudyState, Trigger
+from dicomnode.node.states import PullState, StudyState
 from dicomnode.node.storage import audit_log, queries
 from dicomnode.node.storage.audit_log import AuditEvent
 from dicomnode.node.storage.records import StudyRecord
@@ -34,29 +34,20 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class _News:
-    """What has happened to one open study since its row was last written."""
-
-    study: OpenStudy
-    arrivals: list[Arrival] = field(default_factory=list)
-    first_new: Arrival | None = None
-    is_correction: bool = False
-    had_refusal: bool = False
-
-
-@dataclass
 class _Batch:
     """What one transaction has yet to write."""
 
     connection: sa.Connection
     next_id: int
+    is_recovery: bool
     instance_rows: list[dict[str, object]] = field(default_factory=list)
     replaced_ids: list[int] = field(default_factory=list)
     spool_ends: dict[str, int] = field(default_factory=dict)
-    news: dict[int, _News] = field(default_factory=dict)
+    news: dict[int, News] = field(default_factory=dict)
 
-    def news_of(self, study: OpenStudy) -> _News:
-        return self.news.setdefault(study.id, _News(study))
+    def news_of(self, study: OpenStudy) -> News:
+        """Asking for them also has the study's row written."""
+        return self.news.setdefault(study.id, News(study))
 
 
 @dataclass
@@ -85,7 +76,7 @@ class Assembler:
             self._node.folder.spool.glob("*.tar"), key=lambda path: (path.name[:15], path.stat().st_mtime)
         ):
             if path.stat().st_size > indexed.get(path.name, 0):
-                self.absorb(list(recovered_events(path, indexed.get(path.name, 0))))
+                self.absorb(list(recovered_events(path, indexed.get(path.name, 0))), is_recovery=True)
                 with self._node.engine.begin() as connection:
                     _mark_indexed(connection, path.name, path.stat().st_size)
             if path.stat().st_size == 0:
@@ -110,12 +101,12 @@ class Assembler:
                     if record := queries.lock_study_by_uid(connection, *key):
                         self.open[key] = reopen(self._node, connection, record)
 
-    def absorb(self, events: Iterable[Event]) -> None:
+    def absorb(self, events: Iterable[Event], is_recovery: bool = False) -> None:
         """Writes all events in one transaction. If that fails, `reload` must come before the next try."""
         ended = []
         with self._node.engine.begin() as connection:
             highest_id = connection.execute(sa.select(sa.func.max(instances.c.id))).scalar() or 0
-            batch = _Batch(connection, highest_id + 1)
+            batch = _Batch(connection, highest_id + 1, is_recovery)
             for event in events:
                 if isinstance(event, AssociationEnded):
                     ended.append(event.sender)
@@ -170,7 +161,7 @@ class Assembler:
         if not arrival.readable:
             self._note_refusal(batch, Refused(arrival.sender, arrival.at, arrival.header.study_uid, "", _UNREADABLE))
 
-    def _note_identity(self, batch: _Batch, news: _News, arrival: Arrival) -> None:
+    def _note_identity(self, batch: _Batch, news: News, arrival: Arrival) -> None:
         study = news.study
         identity = identity_of(arrival.header)
         if identity not in study.identities:
@@ -224,7 +215,7 @@ class Assembler:
             study.had_refusal = True
             study.pattern.irregular = True
             study.pattern.last_at = max(study.pattern.last_at, refused.at)
-            batch.news_of(study).had_refusal = True
+            batch.news_of(study)
 
     def _end_association(self, batch: _Batch, ended: AssociationEnded) -> None:
         for study in self.open.values():
@@ -256,6 +247,10 @@ class Assembler:
         )
         if isinstance(event, Arrival):
             queries.add_identity(batch.connection, record.id, identity)
+            if batch.is_recovery and event.pulled:
+                # The record of its pull is lost with the index. Most pulls send nothing, so this one does not either.
+                marks = {"pull": PullState.DONE, "archive_title": event.sender.title, "silent": True}
+                queries.update(batch.connection, studies, record.id, **marks)
         log.info("Study %d: receiving from %a", record.id, event.sender.title)
         return record
 
@@ -300,7 +295,7 @@ class Assembler:
     def _flush(self, batch: _Batch) -> None:
         connection = batch.connection
         for news in batch.news.values():
-            _write_news(self._node, connection, news)
+            write_news(self._node, connection, news)
         if batch.instance_rows:
             connection.execute(sa.insert(instances), batch.instance_rows)
         queries.exclude_instances(connection, batch.replaced_ids)
@@ -308,57 +303,6 @@ class Assembler:
             _mark_indexed(connection, name, end)
         for written in (batch.news, batch.instance_rows, batch.replaced_ids, batch.spool_ends):
             written.clear()
-
-
-def _write_news(node: NodeContext, connection: sa.Connection, news: _News) -> None:
-    study = news.study
-    record = queries.lock_study(connection, study.id)
-    withdrawal = lifecycle.withdrawal_after_arrival(record.withdrawn_by, bool(news.first_new), news.is_correction)
-    changes: dict[str, object] = {
-        "withdrawn_by": withdrawal,
-        "caller": study.caller,
-        "kept": True,
-        "image_count": len(study.images),
-        "last_arrival_at": study.pattern.last_at,
-        "paused": study.pattern.paused,
-        # An association that is open when the node stops has, in effect, been aborted.
-        "irregular": study.pattern.unsettled,
-        **_pull_changes(record, news.arrivals),
-    }
-    if news.first_new:
-        changes["fingerprint"] = ""
-    if record.is_withdrawn and withdrawal is record.withdrawn_by:
-        queries.update(connection, studies, study.id, **changes)
-    else:
-        if record.state is not StudyState.WAITING:
-            changes["reason"] = None
-        queries.move_study(connection, record, Trigger.ARRIVAL, StudyState.WAITING, **changes)
-    if record.is_withdrawn and withdrawal is not record.withdrawn_by:
-        audit_log.record(connection, node.clock(), study.id, AuditEvent.REINSTATED, study.caller, by="new images")
-    _forget_refusals_of(connection, study, news.arrivals)
-
-
-def _forget_refusals_of(connection: sa.Connection, study: OpenStudy, arrivals: list[Arrival]) -> None:
-    own = refusals.c.study_id == study.id
-    refused = set(connection.execute(sa.select(refusals.c.sop_instance_uid).where(own)).scalars())
-    repaired = refused & {arrival.header.sop_instance_uid for arrival in arrivals if arrival.readable}
-    if repaired:
-        connection.execute(sa.delete(refusals).where(own, refusals.c.sop_instance_uid.in_(repaired)))
-
-
-def _pull_changes(record: StudyRecord, arrivals: list[Arrival]) -> dict[str, object]:
-    """A pulled study counts as a live one from its first live image on."""
-    if record.pull is None:
-        return {}
-    earlier_sender = record.caller if record.image_count else None
-    names_originator = record.archive_names_originator
-    for arrival in arrivals:
-        pull = lifecycle.PullFacts(record.pull, record.archive_title, earlier_sender, names_originator)
-        if lifecycle.arrives_live(pull, arrival.sender.title, arrival.pulled):
-            return {"pull": None, "silent": False}
-        earlier_sender = arrival.sender.title
-        names_originator |= bool(arrival.pulled)
-    return {"archive_names_originator": names_originator}
 
 
 def _mark_indexed(connection: sa.Connection, name: str, size: int) -> None:

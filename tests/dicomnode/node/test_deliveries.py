@@ -176,3 +176,9 @@ def test_a_pull_with_deliver_delivers(bench, pacs):
     bench.settle(toy_series(), caller="ARCHIVE", pulled=True)
     finish_pull(bench.engine, study_id, succeeded=True)
     assert (bench.problems, pacs.column("mean")) == ([], [101])
+
+
+def test_a_pulled_study_stays_silent_when_the_index_is_rebuilt(bench, pacs):
+    finish_pull(bench.engine, pull(bench)[0], succeeded=True)
+    bench.settle(toy_series(), caller="ARCHIVE", pulled=True).lose_index()
+    assert (bench.settle().study["state"], bench.study["silent"], pacs.received) == ("analysed", True, [])

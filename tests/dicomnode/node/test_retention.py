@@ -116,3 +116,8 @@ def test_erasing_a_wrong_identity_leaves_the_corrected_study(bench, pacs):
     assert files_with(bench, "ID-1", "id-1", "Family1", "ACC1") == set()
     bench.actions.confirm()
     assert (bench.deliver().study["state"], pacs.column("id")) == ("analysed", ["ID-1", "NEW"])
+
+
+def test_records_can_be_kept_for_good(bench):
+    bench.restart(record_retention_days=float("inf"))
+    assert len(bench.settle(toy_series()).wait(10_000 * DAY_S).wait(DAY_S).studies()) == 1
