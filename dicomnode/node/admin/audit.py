@@ -52,7 +52,7 @@ def _standing_decisions(engine: sa.Engine) -> Iterator[TableRow]:
     is_released = sa.and_(results.c.purpose == Purpose.RELEASE, results.c.state == ResultState.PUBLISHED)
     latest = sa.select(sa.func.max(results.c.id)).where(is_released).group_by(results.c.study_id)
     wanted = ("ready_at", "study_id", "study_uid", "clinical", "revision", "manifest")
-    releases = sa.select(results.c[wanted]).where(results.c.id.in_(latest)).order_by(results.c.id)
+    releases = sa.select(*results.c[wanted]).where(results.c.id.in_(latest)).order_by(results.c.id)
     with engine.connect() as connection:
         for result in connection.execution_options(yield_per=100).execute(releases):
             for decided in result.manifest.decisions:
