@@ -122,8 +122,8 @@ def owed_to_absent_destinations(
     node: NodeContext, connection: sa.Connection, result: ResultRecord | None
 ) -> list[DeliveryRecord]:
     """What a result still owes to destinations that are off or gone. Its successor takes that over."""
-    own = _of_result(connection, result) if result else []
-    return [row for row in own if row.state in _UNFINISHED and row.destination not in node.routes.by_name]
+    listed = _of_result(connection, result) if result else []
+    return [row for row in listed if row.state in _UNFINISHED and row.destination not in node.routes.by_name]
 
 
 def take_over(node: NodeContext, connection: sa.Connection, old: ResultRecord | None, new: ResultRecord) -> None:
@@ -157,8 +157,8 @@ def follow_settings(node: NodeContext) -> None:
 
 def _redirect(node: NodeContext, connection: sa.Connection, study: StudyRecord, result: ResultRecord) -> None:
     """A destination that is gone, and one that is new and takes the same outputs, are one that was mended."""
-    own = _of_result(connection, result)
-    known = {delivery.destination for delivery in own}
+    listed = _of_result(connection, result)
+    known = {delivery.destination for delivery in listed}
     orphans = [
         delivery
         for delivery in owed_to_absent_destinations(node, connection, result)
@@ -200,8 +200,8 @@ def schedule(node: NodeContext, connection: sa.Connection, which: sa.ColumnEleme
     found = connection.execute(groups.select_from(deliveries.join(results).join(studies)).distinct()).all()
     for result_id, destination, pull in sorted(found, key=lambda group: group.result_id):
         token = secrets.token_hex(8)
-        own = (deliveries.c.result_id == result_id, deliveries.c.destination == destination)
-        connection.execute(sa.update(deliveries).where(pending, *own).values(token=token))
+        of_group = (deliveries.c.result_id == result_id, deliveries.c.destination == destination)
+        connection.execute(sa.update(deliveries).where(pending, *of_group).values(token=token))
         node.jobs.enqueue_delivery(connection, result_id, destination, token, delay_s, priority_of(pull))
     return len(found)
 

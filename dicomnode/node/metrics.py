@@ -72,7 +72,7 @@ def _deliveries(connection: sa.Connection, destinations: Collection[str]) -> Gau
 def registry(node: NodeContext) -> CollectorRegistry:
     """All that `/metrics` shows."""
     gathered = CollectorRegistry()
-    own = (OBJECTS, REFUSED_ASSOCIATIONS, TIME_TO_RESULT, _FAULT, _Records(node))
-    for collector in (*own, ProcessCollector(registry=None)):
+    of_the_node = (OBJECTS, REFUSED_ASSOCIATIONS, TIME_TO_RESULT, _FAULT, _Records(node))
+    for collector in (*of_the_node, ProcessCollector(registry=None)):
         gathered.register(collector)
     return gathered

@@ -273,11 +273,11 @@ def _instance_ids(study: OpenStudy) -> list[int]:
 
 
 def _refusal(connection: sa.Connection, study: OpenStudy) -> str | None:
-    own = refusals.c.study_id == study.id
+    of_study = refusals.c.study_id == study.id
     if study.has_come_again_in_full and not study.had_refusal and study.settled_through:
         # Nothing else can make up for an object whose UID could not be read.
-        connection.execute(sa.delete(refusals).where(own, refusals.c.sop_instance_uid == ""))
-    reasons = connection.execute(sa.select(refusals.c.reason).where(own)).scalars().all()
+        connection.execute(sa.delete(refusals).where(of_study, refusals.c.sop_instance_uid == ""))
+    reasons = connection.execute(sa.select(refusals.c.reason).where(of_study)).scalars().all()
     if not reasons:
         return None
     return f"the node could not take {len(reasons)} of its objects ({reasons[0]}); send the study again"

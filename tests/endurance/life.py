@@ -101,6 +101,11 @@ class Life(RuleBasedStateMachine):
         with self.bench.engine.connect() as connection:
             return queries.current_of(queries.results_of(connection, study["id"]))
 
+    def confirmed_patient_id(self, number):
+        study = self.summary(number)
+        with self.bench.engine.connect() as connection:
+            return study and queries.study(connection, study["id"]).confirmed_patient_id
+
     def go_on(self, how_far):
         if how_far == "to the end":
             self.bench.settle()
@@ -250,7 +255,11 @@ class Life(RuleBasedStateMachine):
         source = self.sources[number]
         self.pacs.take_all()
         self.bench.settle()
+        was_anothers = self.confirmed_patient_id(number) not in (None, source.images()[0].PatientID)
         self.send_all(number, "release", "to the end")
+        if was_anothers and self.summary(number)["state"] == "mixed_patients":
+            # To a node that took the study for another man's, these are new images. Only now can they come again.
+            self.send_all(number, "release", "to the end")
         for state, action in (("withdrawn", "retry"), ("corrected", "confirm"), ("patient_changed", "confirm")):
             study = self.summary(number)
             if study["state"] == state:

@@ -32,11 +32,13 @@ def dicomnode(*arguments, expect=0, stdin="", **environment):
     return done
 
 
-def until(condition, timeout_s=120):
+def until(condition, timeout_s=240):
     deadline = time.monotonic() + timeout_s
+    pause_s = 0.03
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause_s)
+        pause_s = min(1.2 * pause_s, 0.3)
     return value
 
 

@@ -211,11 +211,11 @@ def _same_order(
     history: Sequence[ResultRecord], purpose: Purpose, seen_key: str, clinical: Clinical
 ) -> ResultRecord | None:
     """The result that an identical request has just ordered, as with a double click."""
-    seen = next((result for result in history if result.key == seen_key), None)
-    if seen is None:
+    shown = next((result for result in history if result.key == seen_key), None)
+    if shown is None:
         return None
     latest = history[0]
-    is_same = latest.purpose is purpose and latest.clinical == clinical and seen.id in (latest.id, latest.amends_id)
+    is_same = latest.purpose is purpose and latest.clinical == clinical and shown.id in (latest.id, latest.amends_id)
     return latest if is_same and latest.state in (ResultState.QUEUED, ResultState.PUBLISHED) else None
 
 

@@ -188,8 +188,8 @@ class Assembler:
         }
         self._list(batch, arrival, record.id, is_usable=False)
         self._flush(batch)
-        own = (outlines.c.study_id == record.id, outlines.c.sop_instance_uid == header.sop_instance_uid)
-        connection.execute(sa.delete(outlines).where(*own))
+        earlier_copy = (outlines.c.study_id == record.id, outlines.c.sop_instance_uid == header.sop_instance_uid)
+        connection.execute(sa.delete(outlines).where(*earlier_copy))
         connection.execute(sa.insert(outlines), row)
         queries.add_identity(connection, record.id, identity_of(header))
         queries.update(connection, studies, record.id, kept=True, closed_at=self._node.clock())
@@ -205,8 +205,8 @@ class Assembler:
             if refused.sop_instance_uid in study.images or refused.sop_instance_uid in study.rejected:
                 continue
             connection = batch.connection
-            own = (refusals.c.study_id == study.id, refusals.c.sop_instance_uid == refused.sop_instance_uid)
-            connection.execute(sa.delete(refusals).where(*own))
+            same_object = (refusals.c.study_id == study.id, refusals.c.sop_instance_uid == refused.sop_instance_uid)
+            connection.execute(sa.delete(refusals).where(*same_object))
             row = {"study_id": study.id, "sop_instance_uid": refused.sop_instance_uid, "reason": refused.reason}
             connection.execute(sa.insert(refusals), row)
             if not study.had_refusal:
@@ -289,8 +289,8 @@ class Assembler:
             for study_id, receipt in receipts.items()
         ]
         if rows:
-            own = (audit.c.id == sa.bindparam("row"), audit.c.study_id == sa.bindparam("study"))
-            connection.execute(sa.update(audit).where(*own), rows)
+            same_row = (audit.c.id == sa.bindparam("row"), audit.c.study_id == sa.bindparam("study"))
+            connection.execute(sa.update(audit).where(*same_row), rows)
 
     def _flush(self, batch: _Batch) -> None:
         connection = batch.connection

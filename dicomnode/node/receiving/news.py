@@ -55,11 +55,11 @@ def write_news(node: NodeContext, connection: sa.Connection, news: News) -> None
 
 
 def _forget_refusals_of(connection: sa.Connection, study: OpenStudy, arrivals: list[Arrival]) -> None:
-    own = refusals.c.study_id == study.id
-    refused = set(connection.execute(sa.select(refusals.c.sop_instance_uid).where(own)).scalars())
+    of_study = refusals.c.study_id == study.id
+    refused = set(connection.execute(sa.select(refusals.c.sop_instance_uid).where(of_study)).scalars())
     repaired = refused & {arrival.header.sop_instance_uid for arrival in arrivals if arrival.readable}
     if repaired:
-        connection.execute(sa.delete(refusals).where(own, refusals.c.sop_instance_uid.in_(repaired)))
+        connection.execute(sa.delete(refusals).where(of_study, refusals.c.sop_instance_uid.in_(repaired)))
 
 
 def _pull_changes(record: StudyRecord, arrivals: list[Arrival]) -> dict[str, object]:

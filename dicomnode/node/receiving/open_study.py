@@ -45,7 +45,7 @@ class OpenStudy:
     images: dict[str, Image] = field(default_factory=dict)
     """By SOP Instance UID, in order of arrival."""
     repeated: set[str] = field(default_factory=set)
-    """The images that have come again unchanged since the study was opened."""
+    """The images that have come again with the same pixels since the study was opened."""
     had_refusal: bool = False
     """The node has refused an object since the study was opened."""
     assessment: Assessment | None = None
@@ -68,7 +68,7 @@ class OpenStudy:
         replaced = self.images.pop(image.uid, None)
         self.images[image.uid] = image
         is_repeat = replaced is not None and replaced.digest == image.digest
-        if is_repeat:
+        if replaced and pixel_part(replaced.digest) == pixel_part(image.digest):
             self.repeated.add(image.uid)
         is_mixed = self.assessment is not None and self.assessment.cause is Cause.MIXED_PATIENTS
         if is_mixed or not is_repeat:
@@ -109,11 +109,13 @@ class OpenStudy:
         others_stayed_away = all(image.row_id <= self.settled_through for image in earlier)
         if not (came_since_outcome and others_stayed_away):
             return None
-        is_majority = len(latest) > len(earlier)
-        if is_majority and all(image.uid in self.repeated for image in latest):
-            return Correction(earlier, patient_id, removes_strays=True)
+        is_majority = len(latest) > len(_pixels(earlier) - _pixels(latest))
+        was_carried = identity in self.identities_at_opening
+        new_pixels = _pixels([image for image in latest if image.uid not in self.repeated]) - _pixels(earlier)
+        if is_majority and not new_pixels:
+            return Correction(earlier, patient_id, removes_strays=was_carried)
         # Other pixels under a name that the study has never carried are another man's, and no correction.
-        if patient_id != self.confirmed_patient_id or identity not in self.identities_at_opening:
+        if patient_id != self.confirmed_patient_id or not was_carried:
             return None
         is_whole_study = is_majority or assess(pipeline, latest).has_all_images
         return Correction(earlier, patient_id) if is_whole_study else None

@@ -32,8 +32,8 @@ def apply_note(node: NodeContext, connection: sa.Connection, study: OpenStudy, n
     study.changed = True
     rows = [{"uid": uid} for uid in fresh]
     for table in (rejections, refusals):
-        own = sa.delete(table).where(table.c.study_id == study.id)
-        connection.execute(own.where(table.c.sop_instance_uid == sa.bindparam("uid")), rows)
+        delete = sa.delete(table).where(table.c.study_id == study.id)
+        connection.execute(delete.where(table.c.sop_instance_uid == sa.bindparam("uid")), rows)
     connection.execute(
         sa.insert(rejections),
         [{"study_id": study.id, "sop_instance_uid": uid, "identity_digest": digest} for uid, digest in fresh.items()],

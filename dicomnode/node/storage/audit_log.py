@@ -39,8 +39,8 @@ def record(
     connection: sa.Connection, at: float, study_id: int | None, event: AuditEvent, actor: str, /, **facts: object
 ) -> int:
     """Records an event under the identity that its study has now. Returns the row's number."""
-    own = sa.select(studies.c.accession_number, studies.c.patient_id, studies.c.patient_name)
-    row = connection.execute(own.where(studies.c.id == study_id)).first()
+    columns = sa.select(studies.c.accession_number, studies.c.patient_id, studies.c.patient_name)
+    row = connection.execute(columns.where(studies.c.id == study_id)).first()
     identity = Identity.of(row) if row else Identity("", "", "")
     return record_under(connection, at, study_id, identity, event, actor, **facts)
 

@@ -83,8 +83,8 @@ def storable(accession_number: str, patient_id: str, patient_name: str) -> Ident
 
 def identities_of(connection: sa.Connection, study_id: int) -> list[Identity]:
     """Every identity that a study's images have carried."""
-    own = sa.select(*_IDENTITY_COLUMNS).where(identities.c.study_id == study_id).order_by(*_IDENTITY_COLUMNS)
-    return [Identity.of(row) for row in connection.execute(own)]
+    statement = sa.select(*_IDENTITY_COLUMNS).where(identities.c.study_id == study_id).order_by(*_IDENTITY_COLUMNS)
+    return [Identity.of(row) for row in connection.execute(statement)]
 
 
 def add_identity(connection: sa.Connection, study_id: int, identity: Identity) -> None:
@@ -102,8 +102,8 @@ def search_text(carried: Iterable[Identity]) -> str:
 
 def results_of(connection: sa.Connection, study_id: int) -> list[ResultRecord]:
     """The newest first."""
-    own = sa.select(results).where(results.c.study_id == study_id).order_by(results.c.id.desc())
-    return [ResultRecord.of(row) for row in connection.execute(own)]
+    statement = sa.select(results).where(results.c.study_id == study_id).order_by(results.c.id.desc())
+    return [ResultRecord.of(row) for row in connection.execute(statement)]
 
 
 def result(connection: sa.Connection, result_id: int | None) -> ResultRecord | None:
@@ -125,8 +125,8 @@ def current_of(history: Iterable[ResultRecord]) -> ResultRecord | None:
 
 def move_results(connection: sa.Connection, study_id: int, old: Iterable[ResultState], new: ResultState) -> None:
     """Gives a new state to those of a study's results that are in one of the old states."""
-    own = sa.update(results).where(results.c.study_id == study_id, results.c.state.in_(list(old)))
-    connection.execute(own.values(state=new))
+    statement = sa.update(results).where(results.c.study_id == study_id, results.c.state.in_(list(old)))
+    connection.execute(statement.values(state=new))
 
 
 def of_study(study_id: int) -> sa.ColumnElement[bool]:
@@ -147,8 +147,8 @@ def deliveries_of(connection: sa.Connection, study_id: int) -> list[DeliveryReco
 
 def instances_of(connection: sa.Connection, study_id: int, *conditions: sa.ColumnElement[bool]) -> list[InstanceRecord]:
     """In the order of arrival."""
-    own = sa.select(instances).where(instances.c.study_id == study_id, *conditions).order_by(instances.c.id)
-    return [InstanceRecord.of(row) for row in connection.execute(own)]
+    statement = sa.select(instances).where(instances.c.study_id == study_id, *conditions).order_by(instances.c.id)
+    return [InstanceRecord.of(row) for row in connection.execute(statement)]
 
 
 def exclude_instances(connection: sa.Connection, instance_ids: Iterable[int]) -> None:
@@ -161,8 +161,8 @@ def exclude_instances(connection: sa.Connection, instance_ids: Iterable[int]) ->
 
 def outlines_of(connection: sa.Connection, study_id: int, patient_id: str) -> list[OutlinesRecord]:
     """The SEG and RTSTRUCT objects that came for this study and patient, the newest first."""
-    own = sa.select(outlines).where(outlines.c.study_id == study_id, outlines.c.patient_id == patient_id)
-    return [OutlinesRecord.of(row) for row in connection.execute(own.order_by(outlines.c.id.desc()))]
+    statement = sa.select(outlines).where(outlines.c.study_id == study_id, outlines.c.patient_id == patient_id)
+    return [OutlinesRecord.of(row) for row in connection.execute(statement.order_by(outlines.c.id.desc()))]
 
 
 def series_of(connection: sa.Connection, study_id: int) -> list[SeriesRow]:
@@ -172,8 +172,8 @@ def series_of(connection: sa.Connection, study_id: int) -> list[SeriesRow]:
 
 def events_of(connection: sa.Connection, study_id: int, limit: int) -> list[AuditRecord]:
     """The newest first."""
-    own = sa.select(audit).where(audit.c.study_id == study_id).order_by(audit.c.id.desc()).limit(limit)
-    return [AuditRecord.of(row) for row in connection.execute(own)]
+    statement = sa.select(audit).where(audit.c.study_id == study_id).order_by(audit.c.id.desc()).limit(limit)
+    return [AuditRecord.of(row) for row in connection.execute(statement)]
 
 
 def count_by_state(connection: sa.Connection) -> Mapping[StudyState, int]:

@@ -97,6 +97,13 @@ def test_a_study_that_passed_through_mixed_patients_is_delivered_once_it_is_sent
     assert bench.problems == []
 
 
+@SAME_AND_NEW_UIDS
+@pytest.mark.parametrize(("keyword", "state"), [("PatientName", "analysed"), ("PatientID", "patient_changed")])
+def test_one_resend_can_both_correct_the_identity_and_leave_out_a_stray(bench, copy, keyword, state):
+    bench.settle(toy_series() + stray()).settle(toy_series(copy=copy, **{keyword: "Mended"}))
+    assert (bench.study["state"], bench.study["images"]) == (state, 3)
+
+
 def test_a_held_study_that_passed_through_mixed_patients_is_held_again(held, pacs):
     held.settle(toy_series()).settle(stray()).settle(toy_series())
     assert (held.deliveries, pacs.received) == ({("chart", "held")}, [])

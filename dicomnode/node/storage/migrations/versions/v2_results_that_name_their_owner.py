@@ -138,7 +138,7 @@ def _convert_studies(connection: sa.Connection, metadata: sa.MetaData, first: in
         return groups
 
     def write(table: sa.Table, groups: dict[int, list[OldRow]], *columns: str) -> None:
-        rows = [{"row": row["id"]} | {name: row[name] for name in columns} for own in groups.values() for row in own]
+        rows = [{"row": row["id"]} | {name: row[name] for name in columns} for own in groups.values() for row in group]
         if rows:
             connection.execute(sa.update(table).where(table.c.id == sa.bindparam("row")), rows)
 
@@ -151,7 +151,8 @@ def _convert_studies(connection: sa.Connection, metadata: sa.MetaData, first: in
     event_rows = read(audit, audit.c.study_id.between(first, last), "study_id")
     identities = []
     for (study,) in study_rows.values():
-        history, events = result_rows[study["id"]], event_rows[study["id"]]
+        history = result_rows[study["id"]]
+        events = event_rows[study["id"]]
         _convert_results(study, history, events)
         _convert_events(study, history, events)
         for result in history:
