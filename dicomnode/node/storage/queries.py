@@ -112,12 +112,6 @@ def result(connection: sa.Connection, result_id: int | None) -> ResultRecord | N
     return ResultRecord.of(row) if row else None
 
 
-def result_by_key(connection: sa.Connection, key: str) -> ResultRecord | None:
-    """A result by the key that no other ever has."""
-    row = connection.execute(sa.select(results).where(results.c.key == key)).first()
-    return ResultRecord.of(row) if row else None
-
-
 def current_of(history: Iterable[ResultRecord]) -> ResultRecord | None:
     """The study's current result, among those of `results_of`."""
     return next((result for result in history if result.state is ResultState.PUBLISHED), None)

@@ -25,7 +25,7 @@ def decisions(bench):
 
 def state_of(bench, result):
     with bench.engine.connect() as connection:
-        return queries.result_by_key(connection, result.key).state
+        return queries.result(connection, result.id).state
 
 
 def test_a_held_study_survives_restarts_and_retention_and_only_a_review_releases_it(held, pacs, monkeypatch):

@@ -138,7 +138,9 @@ def _convert_studies(connection: sa.Connection, metadata: sa.MetaData, first: in
         return groups
 
     def write(table: sa.Table, groups: dict[int, list[OldRow]], *columns: str) -> None:
-        rows = [{"row": row["id"]} | {name: row[name] for name in columns} for own in groups.values() for row in group]
+        rows = [
+            {"row": row["id"]} | {name: row[name] for name in columns} for group in groups.values() for row in group
+        ]
         if rows:
             connection.execute(sa.update(table).where(table.c.id == sa.bindparam("row")), rows)
 
