@@ -135,8 +135,7 @@ def _open_storage(node: NodeContext, stack: ExitStack, stop: threading.Event) ->
         lock = ownership.NodeLock(node.engine)
         stack.callback(lock.release)
         lock.take()
-        database.migrate(node.engine)
-        ownership.adopt_or_check(node.engine, node.folder)
+        ownership.migrate_as_own(node.engine, node.folder)
         _repeat(stack, stop, _MONITOR_S, lock.keep)
     else:
         _check_index_file(node)

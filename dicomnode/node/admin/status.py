@@ -150,17 +150,15 @@ def summaries(connection: sa.Connection, records: Sequence[StudyRecord]) -> list
     """One for each study, in the same order."""
     study_ids = [study.id for study in records]
     of_these_studies = results.c.study_id.in_(study_ids)
-    columns = (
-        sa.select(*results.c["id", "study_id", "revision", "state", "manifest"])
-        .where(of_these_studies)
-        .order_by(results.c.id)
-    )
+    columns = sa.select(*results.c["id", "study_id", "revision", "state", "manifest"]).order_by(results.c.id)
     was_published = (ResultState.PUBLISHED, ResultState.WITHDRAWN)
-    newest = {row.study_id: row for row in connection.execute(columns) if row.state in was_published}
+    history = connection.execute(columns.where(of_these_studies))
+    newest = {row.study_id: row for row in history if row.state in was_published}
     failed = sa.select(*results.c["study_id", "purpose", "fault"]).where(of_these_studies, _is_failed_amendment)
     faults = {row.study_id: _failed_amendment(row.purpose, row.fault) for row in connection.execute(failed)}
     by_result = defaultdict(list)
-    for delivery in queries.deliveries_where(connection, deliveries.c.result_id.in_([r.id for r in newest.values()])):
+    newest_ids = [result.id for result in newest.values()]
+    for delivery in queries.deliveries_where(connection, deliveries.c.result_id.in_(newest_ids)):
         by_result[delivery.result_id].append(delivery)
     sent = dispatch.sent_by_study(connection, study_ids)
 

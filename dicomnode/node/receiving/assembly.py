@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sa
 
 from dicomnode.imaging.digest import pixel_part
 from dicomnode.imaging.instance import Instance
+from dicomnode.imaging.limits import MAX_UID_LENGTH
 from dicomnode.network.acceptor import Sender
 from dicomnode.node.context import NodeContext
 from dicomnode.node.receiving.arrivals import Arrival, AssociationEnded, Event, ObjectKind, Refused, recovered_events
@@ -112,7 +113,7 @@ class Assembler:
                     ended.append(event.sender)
                     self._end_association(batch, event)
                 elif isinstance(event, Refused):
-                    self._note_refusal(batch, event)
+                    self._note_refusal(batch, _storable(event))
                 else:
                     self._take(batch, event)
             self._flush(batch)
@@ -308,6 +309,13 @@ class Assembler:
 def _mark_indexed(connection: sa.Connection, name: str, size: int) -> None:
     connection.execute(sa.delete(spool_files).where(spool_files.c.name == name))
     connection.execute(sa.insert(spool_files), {"name": name, "indexed_bytes": size})
+
+
+def _storable(refused: Refused) -> Refused:
+    """Its UIDs come from an object that may be junk, and PostgreSQL takes no NUL and no very long key."""
+    study_uid = refused.study_uid.replace("\0", "")[:MAX_UID_LENGTH]
+    sop_instance_uid = refused.sop_instance_uid.replace("\0", "")[:MAX_UID_LENGTH]
+    return replace(refused, study_uid=study_uid, sop_instance_uid=sop_instance_uid)
 
 
 def _key(study_uid: str, sender: Sender) -> StudyKey:

@@ -10,6 +10,7 @@ from dicomnode.choice import Cause, Chooser, Rating, SeriesRow, decide
 from dicomnode.imaging.digest import image_part, pixel_part
 from dicomnode.imaging.header import Header
 from dicomnode.imaging.instance import Instance
+from dicomnode.imaging.patient import Patient
 from dicomnode.imaging.study import Study
 from dicomnode.node.lifecycle import Inputs
 from dicomnode.node.storage import queries
@@ -28,6 +29,10 @@ class Image(NamedTuple):
     @property
     def uid(self) -> str:
         return self.instance.header.sop_instance_uid
+
+    @property
+    def patient(self) -> Patient:
+        return self.instance.header.patient
 
     def mark(self) -> ImageMark:
         """What a result records of it."""
@@ -67,16 +72,11 @@ def identity_of(header: Header) -> Identity:
     return queries.storable(header.accession_number, header.patient.id, header.patient.name)
 
 
-def study_of(images: Collection[Image]) -> Study:
-    """Sorts images into series."""
-    return Study.of(image.instance for image in images)
-
-
 def assess(pipeline: Chooser, images: Collection[Image]) -> Assessment:
     """Reads headers only."""
     if not images:
         return NO_IMAGES
-    study = study_of(images)
+    study = Study.of(image.instance for image in images)
     choice = decide(pipeline, study)
     header = choice.identity(study).header
     by_uid = {image.uid: image for image in images}
@@ -95,6 +95,14 @@ def assess(pipeline: Chooser, images: Collection[Image]) -> Assessment:
         chosen=chosen,
         series=choice.rows(study),
     )
+
+
+def assess_if_possible(pipeline: Chooser, images: Collection[Image]) -> Assessment | None:
+    """None for headers that trip the pipeline. The study fails at its own next step, and no other study is stopped."""
+    try:
+        return assess(pipeline, images)
+    except Exception:  # noqa: BLE001
+        return None
 
 
 def what_became_of(used: Sequence[ImageMark], images: Collection[Image], were_deleted: bool) -> Inputs:

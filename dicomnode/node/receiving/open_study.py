@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from dicomnode.choice import Cause, Chooser
 from dicomnode.imaging.digest import pixel_part
 from dicomnode.imaging.header import Header
+from dicomnode.imaging.patient import Patient
 from dicomnode.node.receiving.assessment import Assessment, Image, assess, identity_of
 from dicomnode.node.receiving.waits import ArrivalPattern
 from dicomnode.node.storage.manifest import short_digest
@@ -44,8 +45,8 @@ class OpenStudy:
     identities_at_opening: frozenset[Identity] = frozenset()
     images: dict[str, Image] = field(default_factory=dict)
     """By SOP Instance UID, in order of arrival."""
-    repeated: set[str] = field(default_factory=set)
-    """The images that have come again with the same pixels since the study was opened."""
+    repeated: dict[str, Patient] = field(default_factory=dict)
+    """The images that have come again with the same pixels since the study was opened, and whose they were before."""
     had_refusal: bool = False
     """The node has refused an object since the study was opened."""
     assessment: Assessment | None = None
@@ -69,7 +70,7 @@ class OpenStudy:
         self.images[image.uid] = image
         is_repeat = replaced is not None and replaced.digest == image.digest
         if replaced and pixel_part(replaced.digest) == pixel_part(image.digest):
-            self.repeated.add(image.uid)
+            self.repeated.setdefault(image.uid, replaced.patient)
         is_mixed = self.assessment is not None and self.assessment.cause is Cause.MIXED_PATIENTS
         if is_mixed or not is_repeat:
             self.changed = True
@@ -111,8 +112,7 @@ class OpenStudy:
             return None
         is_majority = len(latest) > len(_pixels(earlier) - _pixels(latest))
         was_carried = identity in self.identities_at_opening
-        new_pixels = _pixels([image for image in latest if image.uid not in self.repeated]) - _pixels(earlier)
-        if is_majority and not new_pixels:
+        if is_majority and self._is_all_of_one_patient_again(latest, earlier):
             return Correction(earlier, patient_id, removes_strays=was_carried)
         # Other pixels under a name that the study has never carried are another man's, and no correction.
         if patient_id != self.confirmed_patient_id or not was_carried:
@@ -120,12 +120,20 @@ class OpenStudy:
         is_whole_study = is_majority or assess(pipeline, latest).has_all_images
         return Correction(earlier, patient_id) if is_whole_study else None
 
+    def _is_all_of_one_patient_again(self, latest: list[Image], earlier: list[Image]) -> bool:
+        """Whether each latest image was there before, and what stayed away was somebody else's even then."""
+        owners_by_pixels = {pixel_part(image.digest): image.patient for image in earlier}
+        owners = {self.repeated.get(image.uid) or owners_by_pixels.get(pixel_part(image.digest)) for image in latest}
+        resent_pixels = _pixels(latest)
+        absent = {patient for pixels, patient in owners_by_pixels.items() if pixels not in resent_pixels}
+        return all(owner is not None and not any(map(owner.may_be, absent)) for owner in owners)
+
     def _split_by_latest_identity(self) -> tuple[list[Image], list[Image]]:
-        newest = next(reversed(self.images.values())).instance.header.patient
-        spellings = {image.instance.header.patient for image in self.images.values()}
+        newest = next(reversed(self.images.values())).patient
+        spellings = {image.patient for image in self.images.values()}
         alike = {patient for patient in spellings if patient.may_be(newest)}
-        latest = [image for image in self.images.values() if image.instance.header.patient in alike]
-        earlier = [image for image in self.images.values() if image.instance.header.patient not in alike]
+        latest = [image for image in self.images.values() if image.patient in alike]
+        earlier = [image for image in self.images.values() if image.patient not in alike]
         return latest, earlier
 
 

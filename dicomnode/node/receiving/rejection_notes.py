@@ -6,7 +6,7 @@ from dicomnode.choice import Cause
 from dicomnode.node import release
 from dicomnode.node.context import NodeContext
 from dicomnode.node.receiving.arrivals import Arrival
-from dicomnode.node.receiving.assessment import assess
+from dicomnode.node.receiving.assessment import assess_if_possible
 from dicomnode.node.receiving.open_study import OpenStudy, identity_digest
 from dicomnode.node.states import StudyState, Trigger, Withdrawal
 from dicomnode.node.storage import audit_log, queries
@@ -56,7 +56,9 @@ def _concerns_the_result(node: NodeContext, connection: sa.Connection, study: Op
         return True
     current = queries.current_of(queries.results_of(connection, study.id))
     if current is None:
-        assessment = assess(node.pipeline, study.images.values())
+        assessment = assess_if_possible(node.pipeline, study.images.values())
+        if assessment is None:
+            return True
         chosen = {image.uid for image in assessment.chosen}
         remaining = [image for image in study.images.values() if image.uid not in named]
         # A note that only removes another patient's images is a repair.

@@ -6,7 +6,7 @@ from dicomnode.imaging.digest import read_header_and_digest, with_text
 from dicomnode.imaging.instance import Instance
 from dicomnode.imaging.parsing import DamagedObjectError
 from dicomnode.node.context import NodeContext
-from dicomnode.node.receiving.assessment import Image, assess
+from dicomnode.node.receiving.assessment import Image, assess_if_possible
 from dicomnode.node.receiving.open_study import OpenStudy
 from dicomnode.node.receiving.waits import ArrivalPattern
 from dicomnode.node.states import ResultState, StudyState
@@ -70,5 +70,7 @@ def _restamp_results(node: NodeContext, connection: sa.Connection, record: Study
             images = [by_row[row_id] for row_id in result.instance_ids]
         else:
             continue
-        assessment = assess(node.pipeline, images)
-        queries.update(connection, results, result.id, fingerprint=assessment.fingerprint, inputs=assessment.marks())
+        assessment = assess_if_possible(node.pipeline, images)
+        if assessment:
+            stamp = {"fingerprint": assessment.fingerprint, "inputs": assessment.marks()}
+            queries.update(connection, results, result.id, **stamp)

@@ -5,7 +5,7 @@ import contextlib
 import sqlalchemy as sa
 
 from dicomnode.errors import NodeError
-from dicomnode.node.storage import index_facts
+from dicomnode.node.storage import database, index_facts, tables
 from dicomnode.node.storage.data_folder import DataFolder
 from dicomnode.node.storage.database import cause_in_words
 from dicomnode.node.storage.index_facts import IndexFact
@@ -63,23 +63,32 @@ class NodeLock:
             self._connection = None
 
 
-def adopt_or_check(engine: sa.Engine, folder: DataFolder) -> None:
+def migrate_as_own(engine: sa.Engine, folder: DataFolder) -> None:
     """For `serve`. A database that knows no folder yet takes this one, unless it lists another folder's files."""
-    with engine.begin() as connection:
-        if index_facts.read(connection, IndexFact.FOLDER_ID) is None:
+    if database.format_version(engine) is not None and _folder_id(engine) is None:
+        with engine.connect() as connection:
             listed = connection.execute(sa.select(spool_files.c.name)).scalars().all()
-            if listed and not any((folder.spool / name).exists() for name in listed):
-                raise NodeError(f"the database belongs to another data folder: {folder.root} has none of its images")
+        if listed and not any((folder.spool / name).exists() for name in listed):
+            raise NodeError(f"the database belongs to another data folder: {folder.root} has none of its images")
+    database.migrate(engine)
+    if _folder_id(engine) is None:
+        with engine.begin() as connection:
             index_facts.write(connection, IndexFact.FOLDER_ID, folder.read_id())
     check(engine, folder)
+
+
+def _folder_id(engine: sa.Engine) -> str | None:
+    """Release 0.1.0 recorded none."""
+    with engine.connect() as connection:
+        has_table = sa.inspect(connection).has_table(tables.index_facts.name)
+        return index_facts.read(connection, IndexFact.FOLDER_ID) if has_table else None
 
 
 def check(engine: sa.Engine, folder: DataFolder) -> None:
     """Raises NodeError if the database describes another data folder."""
     if engine.name == "sqlite":
         return
-    with engine.connect() as connection:
-        expected = index_facts.read(connection, IndexFact.FOLDER_ID)
+    expected = _folder_id(engine)
     if not folder.id_file.exists() or expected != folder.read_id():
         raise NodeError(
             f"the database belongs to another data folder than {folder.root}; give each node a database of its own. "

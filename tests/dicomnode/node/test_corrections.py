@@ -104,6 +104,21 @@ def test_one_resend_can_both_correct_the_identity_and_leave_out_a_stray(bench, c
     assert (bench.study["state"], bench.study["images"]) == (state, 3)
 
 
+@SAME_AND_NEW_UIDS
+def test_most_of_a_study_under_another_name_is_no_correction(bench, pacs, copy):
+    bench.settle(toy_series(count=5) + toy_series(number=2))
+    bench.settle(toy_series(count=5, copy=copy, PatientName="Other^Name"))
+    assert (bench.study["state"], len(pacs.reports)) == ("mixed_patients", 1)
+
+
+def test_headers_that_trip_the_pipeline_stop_neither_a_note_nor_another_study(bench, pacs, monkeypatch):
+    choose = bench.node.pipeline.choose
+    monkeypatch.setattr(bench.node.pipeline, "choose", lambda study: choose(study if study.uid != "2.25.1" else None))
+    assert "internal error" in bench.settle(toy_series(1)).problems[0]
+    bench.settle([rejection_note(toy_series(1)[:1])], toy_series(2))
+    assert pacs.column("id") == ["ID-2"]
+
+
 def test_a_held_study_that_passed_through_mixed_patients_is_held_again(held, pacs):
     held.settle(toy_series()).settle(stray()).settle(toy_series())
     assert (held.deliveries, pacs.received) == ({("chart", "held")}, [])

@@ -112,8 +112,8 @@ def test_postgresql_takes_one_data_folder_and_one_node(server, tmp_path, pacs):
     with other.claimed():
         for _ in ("before it knows its folder", "afterwards"):
             with pytest.raises(NodeError, match="belongs to another data folder"):
-                ownership.adopt_or_check(bench.engine, other)
-            ownership.adopt_or_check(bench.engine, bench.folder)
+                ownership.migrate_as_own(bench.engine, other)
+            ownership.migrate_as_own(bench.engine, bench.folder)
     first, second = ownership.NodeLock(bench.engine), ownership.NodeLock(bench.engine)
     first.take()
     first.keep()
