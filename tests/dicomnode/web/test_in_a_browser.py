@@ -173,13 +173,19 @@ def check_images_are_shown_truly(reader, study, voxel):
 
     reader.window.press("o")
     random = np.random.default_rng(0)
-    for panel, fixed_axis in (("t2", 0), ("coronal", 1), ("sagittal", 2)):
+    for panel, fixed_axis in (("coronal", 1), ("sagittal", 2), ("t2", 0)):
         steps = np.rint(random.uniform(-22, 22, (150, 3)) / grid.spacing_mm)
         voxels = np.rint(grid.to_index(viewer.centre_lps_mm)) + steps
         voxels[:, fixed_axis] = voxel[fixed_axis]
         points = grid.to_lps(voxels.clip(0, np.array(grid.shape) - 1))
         assert likeness(reader, panel, study, points, reader.on_screen(panel, viewer, points)) > 0.85, panel
-    reader.window.press("o")
+    middle = np.array(reader.middle("[data-panel=t2] canvas"))
+    zoomed_and_panned = (reader.on_screen("t2", viewer, points) - middle) * 1.25 + middle + [20, 10]
+    reader.click("[data-command=zoom-in]")
+    reader.window.press("p")
+    reader.window.drag([at, (at[0] + 20, at[1] + 10)])
+    assert likeness(reader, "t2", study, points, zoomed_and_panned) > 0.85
+    reader.window.type("wo")
 
     loaded = "performance.getEntriesByType('resource').filter((entry) => !entry.name.endsWith('/state')).length"
     requests_before = reader.window.evaluate(loaded)

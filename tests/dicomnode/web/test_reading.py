@@ -1,5 +1,7 @@
 """The page with a pipeline that has images: voxels, outlines from other programs, and earlier studies."""
 
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -154,3 +156,9 @@ def test_earlier_studies_are_the_same_mans_and_have_the_readers_findings(bench):
     assert "NAMESAKE" not in text
     assert "PRECISE" in text
     assert "PRECISE" not in earlier.reload().text
+
+    for result_id in (1, 2):
+        shutil.rmtree(bench.folder.result(result_id))
+    without_folder = Client.by_link(bench).tab(bench.study["id"]).text.partition("Earlier studies")[2]
+    assert all(words in without_folder for words in ("EARLIER", "density", "PI-RADS 2"))
+    assert "Change +0 mm" not in without_folder
