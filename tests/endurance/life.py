@@ -342,7 +342,10 @@ def _objects_by_series(datasets):
     )
 
 
-def trial(folder, seed, examples, steps, shrink=False):
+def trial(folder, seed, examples, steps, only=None, shrink=False):
+    """With `only`, the sequences are made of those rules alone."""
+    rules = [rule.function.__name__ for rule in Life.setup_state().rules]
+    machine = type("Life", (Life,), {name: None for name in rules if only and name not in only})
     empty_folder = folder / "empty"
     Bench(empty_folder, toy_processor()).stop()
     chosen = settings(
@@ -358,7 +361,7 @@ def trial(folder, seed, examples, steps, shrink=False):
     logging.disable(logging.ERROR)
     try:
         with Pacs() as pacs:
-            run_state_machine_as_test(with_seed(seed)(lambda: Life(empty_folder, pacs)), settings=chosen)
+            run_state_machine_as_test(with_seed(seed)(lambda: machine(empty_folder, pacs)), settings=chosen)
     finally:
         logging.disable(logging.NOTSET)
     return {"sequences": examples, "steps in each": steps}
