@@ -20,12 +20,13 @@ DIFFUSION_CHANNELS = slice(0, 3)
 T2_CHANNELS = slice(5, 7)
 """Of the "contrast" channels. Both are zero where there is no T2."""
 
+VOID_ADC = 150.0
+"""Below this, the scanner measured no tissue."""
 SCORE_WINDOW_MM = 48.0
 # Lesions lie 1-2 mm from the point that a radiologist marks.
 SCORE_RADIUS_MM = 4.5
 _NORMAL_TISSUE_ADC = 800.0
 _NORMAL_TISSUE_ADC_SHARE = 0.62
-_VOID_ADC = 150.0
 _MIN_REFERENCE_VOXELS = 10
 # An end slice that holds this share of a voxel of gland is still searched.
 _SOME_GLAND = 0.3
@@ -108,8 +109,8 @@ def _stacked(channels: list[Floats]) -> Floats:
 def _contrast_channels(exam: LesionInput, gland: Mask) -> list[Floats]:
     """Each image relative to the man's own gland, so that no scanner's units or coil can shift a result."""
     sequences = exam.sequences
-    tissue = _first_large(gland & (sequences.adc > _VOID_ADC) & (sequences.high_b > 0), gland)
-    relative_adc = sequences.adc / max(float(np.median(sequences.adc[tissue])), _VOID_ADC)
+    tissue = _first_large(gland & (sequences.adc > VOID_ADC) & (sequences.high_b > 0), gland)
+    relative_adc = sequences.adc / max(float(np.median(sequences.adc[tissue])), VOID_ADC)
     high_b = without_coil_gradient(sequences.high_b, relative_adc, tissue, exam.pixel_mm)
     normal = _first_large(tissue & (relative_adc > _NORMAL_TISSUE_ADC_SHARE), tissue)
     relative_high_b = high_b / (np.median(high_b[normal]) or 1)

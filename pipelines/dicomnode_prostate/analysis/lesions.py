@@ -15,7 +15,7 @@ from dicomnode_prostate.analysis.detection import (
     highest_near,
     sextants_by_candidates,
 )
-from dicomnode_prostate.analysis.lesion_input import lesion_window, read_window, ucnet_channels
+from dicomnode_prostate.analysis.lesion_input import VOID_ADC, lesion_window, read_window, ucnet_channels
 from dicomnode_prostate.analysis.peaks import outline_peaks
 from dicomnode_prostate.anatomy.sextants import SEXTANTS
 from dicomnode_prostate.anatomy.zones import Anatomy
@@ -43,7 +43,8 @@ def find_lesions(ucnet: Ensemble, plan: UCNetPlan, exam: SearchedExam) -> Detect
 
     calibration = plan.lesion_calibration
     logit = Volume(with_neighbouring_slices(calibration.logit(outputs.cancer_logit)), window)
-    peaks = outline_peaks(logit, logit.with_voxels(images.gland), anatomy.zones.grid, plan.outline_height)
+    has_adc = images.sequences.adc > VOID_ADC
+    peaks = outline_peaks(logit, logit.with_voxels(images.gland), has_adc, anatomy.zones.grid, plan.outline_height)
     # The gland's volume changes how probable a lesion is, but not where its edge lies.
     prior = calibration.volume_prior(exam.gland_ml)
     candidates: list[Candidate] = []

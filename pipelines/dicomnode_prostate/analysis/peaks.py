@@ -19,7 +19,7 @@ _SHOULDER_MM = 12.0
 # A slice belongs to a lesion only if it rises this share of the way from the lesion's edge to its peak.
 _SLICE_HEIGHT = 0.4
 _USUAL_PERCENTILE = 75
-_LOWEST_EDGE_LOGIT = -2.5
+_LOWEST_EDGE_LOGIT = -2.8
 _MIN_DEPTH_LOGITS = 1.4
 _MAX_PEAKS_TRIED = 64
 _EDGE_LOGITS = 0.5
@@ -43,10 +43,13 @@ class Peaks(NamedTuple):
     """On the map's grid: the gland, and the rim around it in which a peak may lie."""
 
 
-def outline_peaks(logit: Volume, gland: Volume, region: Grid, outline_height: float) -> Peaks:
-    """`gland` is the share of each voxel of the map that lies in the gland. The masks are drawn on `region`."""
+def outline_peaks(logit: Volume, gland: Volume, has_adc: Mask, region: Grid, outline_height: float) -> Peaks:
+    """`gland` is the share of each voxel of the map that lies in the gland. The masks are drawn on `region`.
+
+    Outside the gland, a bright spot without a measured ADC is an artefact.
+    """
     nearness = gland.smoothed(_REACH_BLUR_MM).voxels
-    searched = (nearness > _PEAK_REACH) | (gland.voxels >= min(0.5, gland.voxels.max()))
+    searched = (has_adc & (nearness > _PEAK_REACH)) | (gland.voxels >= min(0.5, gland.voxels.max()))
     reachable = searched | (nearness > _OUTLINE_REACH)
     usual = float(np.percentile(logit.voxels[searched], _USUAL_PERCENTILE))
     taken = np.zeros(logit.grid.shape, bool)

@@ -7,6 +7,7 @@ import numpy as np
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Floats, Grid, Mask, bounding_box
 from dicomnode.imaging.volume import Volume
+from dicomnode_prostate.analysis.lesion_input import VOID_ADC
 from dicomnode_prostate.analysis.scanner_effects import noise_floor
 from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.anatomy.zones import Anatomy
@@ -16,7 +17,6 @@ from dicomnode_prostate.selection.inputs import HIGH_B
 _MAX_UNCOVERED = 0.10
 _NOTED_UNCOVERED = 0.01
 _MAX_AREA_AT_END = 0.5
-_VOID_ADC = 150.0
 _VOID_SIGNAL = 0.2
 # Eight real studies stay well under each of these three limits.
 _MAX_VOID = 0.25
@@ -103,7 +103,7 @@ def _read_gland(gland: Volume, diffusion: Diffusion) -> _GlandVoxels:
         raise UnusableImagesError(f"the gland's median ADC, {median_adc:.0f} um2/s, is not that of prostate tissue")
 
     usual_signal = float(np.percentile(signal[covered], 75))
-    void = covered & ((adc < _VOID_ADC) | (signal <= _VOID_SIGNAL * usual_signal))
+    void = covered & ((adc < VOID_ADC) | (signal <= _VOID_SIGNAL * usual_signal))
     tissue = covered & ~void
     if tissue.sum() < 2 or np.ptp(signal[tissue]) == 0 or np.ptp(adc[tissue]) == 0:
         raise UnusableImagesError("the diffusion images are blank over the gland")

@@ -24,9 +24,10 @@ def bump(offset_mm, height, sigma_mm=(3, 3, 3)):
     return height * np.exp(-0.5 * (((POINTS - CENTRE - offset_mm) / sigma_mm) ** 2).sum(axis=-1))
 
 
-def peaks_of(logit, region=GRID):
+def peaks_of(logit, region=GRID, has_adc=True):
     gland = GLAND.with_voxels(GLAND.voxels.astype(np.float32))
-    return [peak for peak in outline_peaks(Volume(logit - 5, GRID), gland, region, 0.5).found if peak.height > -4]
+    peaks = outline_peaks(Volume(logit - 5, GRID), gland, np.full(GRID.shape, has_adc), region, 0.5)
+    return [peak for peak in peaks.found if peak.height > -4]
 
 
 def test_two_lesions_are_two_and_one_with_a_shoulder_is_one():
@@ -40,6 +41,8 @@ def test_a_bright_spot_far_outside_the_gland_is_no_lesion_but_one_at_its_edge_is
     assert peaks_of(bump((0, 31.5, 0), 8, (2, 2, 2))) == []
     (at_edge,) = peaks_of(bump((24, 0, 0), 6))
     assert (at_edge.mask & ~GLAND.voxels).any()
+    just_outside = bump((25.5, 0, 0), 6, (0.7, 2, 2))
+    assert (len(peaks_of(just_outside)), peaks_of(just_outside, has_adc=False)) == (1, [])
 
 
 @given(st.floats(-1.5, 1.5), st.sampled_from([1.0, 3.0, 4.5]))
