@@ -28,9 +28,7 @@ def export_reviews(
     say(*tally.notes)
     if tally.written or tally.unchanged:
         say(f"Exams written to {out}: {tally.written}. Exams that were there already: {tally.unchanged}.")
-        say(
-            f"Without biopsies, the reader's categories teach. Add biopsy results to {out / 'index.csv'}, or use --biopsies."
-        )
+        say(f"Biopsies teach more than categories. Add them to {out / 'index.csv'}, or use --biopsies.")
         say("The folder names patients, so keep it as you keep patient data.")
     else:
         say("Nothing was written, as the node holds no released review that can be exported.")
