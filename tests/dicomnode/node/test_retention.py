@@ -11,6 +11,8 @@ from tests.support.bench import DAY_S
 from tests.support.in_process import dicomnode
 from tests.support.node_toy import stray, toy_series
 
+pytestmark = pytest.mark.slow
+
 KNEE = toy_series(3, BodyPartExamined="KNEE")
 
 
