@@ -100,6 +100,8 @@ class Archive:
         if last.moved_count == 0 and last.failed_count:
             cause = "it could send nothing to the node; check the node's log, and its address in the archive"
             raise NothingMovedError(f"the C-MOVE failed: {cause} (status {status:04X})")
+        if status == statuses.SUCCESS and last.moved_count == 0 and moved.count == 0:
+            raise NothingMovedError("the C-MOVE failed: the archive reports success, but it sent no object")
         if status == statuses.SUCCESS or statuses.is_warning(status):
             return moved
         is_certain = moved.count == 0 and status in _NOTHING_SENT

@@ -158,7 +158,7 @@ def follow_settings(node: NodeContext) -> None:
 def _redirect(node: NodeContext, connection: sa.Connection, study: StudyRecord, result: ResultRecord) -> None:
     """A destination that is gone, and one that is new and takes the same outputs, are one that was mended."""
     listed = _of_result(connection, result)
-    known = {delivery.destination for delivery in listed}
+    known = {delivery.destination for delivery in listed if delivery.state is not DeliveryState.DROPPED}
     orphans = [
         delivery
         for delivery in owed_to_absent_destinations(node, connection, result)
@@ -168,6 +168,12 @@ def _redirect(node: NodeContext, connection: sa.Connection, study: StudyRecord, 
         inherited = [delivery for delivery in orphans if delivery.output in route.outputs]
         if route.name in known or not inherited:
             continue
+        awaits_review = any(delivery.state is DeliveryState.HELD for delivery in inherited)
+        if awaits_review and route.release is not Release.HELD:
+            continue
+        for dropped in listed:
+            if dropped.destination == route.name and dropped.output in route.outputs:
+                _start(node, connection, result, dropped)
         _add_missing(node, connection, result, [route])
         for delivery in inherited:
             _drop(node, connection, delivery, f"it goes to {route.name} instead")
@@ -252,6 +258,8 @@ def _add_missing(node: NodeContext, connection: sa.Connection, result: ResultRec
     if rows:
         connection.execute(sa.insert(deliveries), rows)
     queries.update(connection, results, result.id, routed=True)
+    # Once one result of a pulled study has gone out, its corrections must follow it.
+    queries.update(connection, studies, result.study_id, silent=False)
 
 
 def _start(

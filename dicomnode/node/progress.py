@@ -1,12 +1,13 @@
 """Moves open studies on: gathers their facts, asks `lifecycle` for the next step, and carries it out."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from dicomnode.choice import Rating
+from dicomnode.choice import Cause, Rating
 from dicomnode.imaging.limits import MAX_IMAGES_A_STUDY
 from dicomnode.node import dispatch, lifecycle, metrics, release
 from dicomnode.node.context import NodeContext
@@ -22,7 +23,7 @@ from dicomnode.node.lifecycle import (
     StudyFacts,
     Wait,
 )
-from dicomnode.node.receiving.assessment import NO_IMAGES, Assessment, what_became_of
+from dicomnode.node.receiving.assessment import NO_IMAGES, Assessment, identity_of, what_became_of
 from dicomnode.node.receiving.open_study import Correction, OpenStudy
 from dicomnode.node.states import DeliveryState, Purpose, ResultState, StudyState, Trigger
 from dicomnode.node.storage import audit_log, queries
@@ -125,6 +126,11 @@ class Progress:
             changes["study_date"] = assessment.study_day.isoformat().replace("-", "")
         with self._node.engine.begin() as connection:
             record = queries.lock_study(connection, study.id)
+            has_result = queries.current_of(queries.results_of(connection, study.id)) is not None
+            if assessment.cause is Cause.MIXED_PATIENTS and not has_result:
+                # The first image may be the stray, and `erase` must know whose study this is.
+                carried = Counter(identity_of(image.instance.header) for image in study.images.values())
+                changes |= asdict(max(carried, key=carried.__getitem__))
             if correction:
                 self._apply(connection, record, study, correction)
             if record.state is StudyState.WAITING:

@@ -34,7 +34,10 @@ class Trace:
 def find_traces(connection: sa.Connection, patient_id: str) -> list[Trace]:
     """Every study whose objects have ever carried exactly this Patient ID."""
     carried = sa.select(identities.c.study_id).where(identities.c.patient_id == patient_id)
-    matching = sa.select(studies).where(sa.or_(studies.c.id.in_(carried), studies.c.patient_id == patient_id))
+    # An object that the node dropped left its Patient ID in the audit record alone.
+    audited = sa.select(audit.c.study_id).where(audit.c.patient_id == patient_id)
+    is_trace = sa.or_(studies.c.id.in_(carried), studies.c.id.in_(audited), studies.c.patient_id == patient_id)
+    matching = sa.select(studies).where(is_trace)
     traces = []
     for row in connection.execute(matching.order_by(studies.c.id)).all():
         study = StudyRecord.of(row)

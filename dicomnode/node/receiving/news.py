@@ -41,6 +41,7 @@ def write_news(node: NodeContext, connection: sa.Connection, news: News) -> None
         "irregular": study.pattern.unsettled,
         **_pull_changes(record, news.arrivals),
     }
+    study.caller = str(changes["caller"])
     if news.first_new:
         changes["fingerprint"] = ""
     if record.is_withdrawn and withdrawal is record.withdrawn_by:
@@ -71,7 +72,7 @@ def _pull_changes(record: StudyRecord, arrivals: list[Arrival]) -> dict[str, obj
     for arrival in arrivals:
         pull = lifecycle.PullFacts(record.pull, record.archive_title, earlier_sender, names_originator)
         if lifecycle.arrives_live(pull, arrival.sender.title, arrival.pulled):
-            return {"pull": None, "silent": False}
+            return {"pull": None, "silent": False, "caller": arrival.sender.title}
         earlier_sender = arrival.sender.title
         names_originator |= bool(arrival.pulled)
     return {"archive_names_originator": names_originator}

@@ -62,7 +62,7 @@ class ResultFolder:
         else:
             is_own = self._is_own_by_study
         if not is_own:
-            raise LostResultError(f"its file {name} is damaged, or is another result's; send the study again")
+            raise LostResultError(f"its file {name} is damaged, or is another result's; rerun the study")
         return content
 
     def analysis(self, pipeline: Pipeline[F]) -> F:
@@ -104,7 +104,7 @@ class ResultFolder:
         try:
             return (self.path / name).read_bytes()
         except FileNotFoundError as error:
-            raise LostResultError(f"its file {name} is no longer in the data folder; send the study again") from error
+            raise LostResultError(f"its file {name} is no longer in the data folder; rerun the study") from error
 
 
 def finished_before(folder: Path, result_key: str) -> Manifest | None:

@@ -87,6 +87,15 @@ def test_a_move_that_ends_with_a_warning_is_no_failure_unless_nothing_came():
             Archive(source.peer, "OTHER", None).move(STUDY)
 
 
+def test_a_move_that_succeeds_without_an_object_has_failed():
+    def move(event):
+        yield "127.0.0.1", 1
+        yield 0
+
+    with serving(archive.MOVE, evt.EVT_C_MOVE, move) as source, pytest.raises(NothingMovedError, match="no object"):
+        source.move(STUDY)
+
+
 def test_after_a_move_that_breaks_off_images_may_still_come():
     def move(event):
         event.assoc.abort()

@@ -22,6 +22,19 @@ def test_a_mended_address_gets_what_waited_for_the_wrong_one(bench, pacs):
     assert bench.events("redirected")[0]["details"]["former"] == [PACS]
 
 
+def test_an_address_that_is_mended_back_gets_what_waited_for_it(bench, pacs):
+    bench.send(toy_series())
+    bench.deliver, deliver_now = lambda: bench, bench.deliver
+    bench.settle().restart(send_to=[PACS])
+    bench.restart(send_to=[pacs.address])
+    assert (deliver_now().problems, pacs.column("mean")) == ([], [101])
+
+
+def test_what_is_held_is_not_redirected_to_a_destination_without_a_review(held, pacs):
+    held.settle(toy_series()).restart(send_to=[pacs.address], destinations=[])
+    assert (held.deliver().deliveries, pacs.received) == ({("chart", "held")}, [])
+
+
 def test_a_new_destination_gets_no_old_results(bench, pacs):
     bench.restart(send_to=[PACS])
     bench.settle(toy_series()).restart(send_to=[PACS, pacs.address])
@@ -169,6 +182,26 @@ def test_a_pull_that_broke_off_is_listed_until_the_study_is_pulled_again_or_come
     assert ("pull it again" in bench.settle().problems[0], pacs.received) == (True, [])
     assert pull(bench) == (study_id, True)
     assert (bench.settle(toy_series(), caller="ARCHIVE").problems, pacs.column("mean")) == ([], [101])
+
+
+def start_silent_pull(bench):
+    return begin_pull(bench.engine, "2.25.1", "ACC1", "ARCHIVE", "ARCHIVE@localhost:1", False, "test")[0]
+
+
+def test_a_pulled_study_that_was_sent_on_request_keeps_its_deliveries_when_it_changes(held):
+    finish_pull(held.engine, start_silent_pull(held), succeeded=True)
+    held.settle(toy_series(), caller="ARCHIVE", pulled=True).actions.resend()
+    held.actions.rerun()
+    assert ("chart", "held") in held.settle().deliveries
+
+
+def test_a_pulled_study_that_then_comes_live_is_routed_by_its_live_caller(bench, pacs):
+    bench.restart(send_to=[], destinations=[{"name": "pacs", "address": pacs.address, "callers": ["SCANNER"]}])
+    study_id = start_silent_pull(bench)
+    bench.settle(toy_series(), caller="ARCHIVE", pulled=True)
+    finish_pull(bench.engine, study_id, succeeded=False)
+    bench.settle(toy_series(), caller="SCANNER")
+    assert pacs.column("mean") == [101]
 
 
 def test_a_pull_with_deliver_delivers(bench, pacs):

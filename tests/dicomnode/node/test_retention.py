@@ -112,6 +112,21 @@ def test_erasing_a_misfiled_patient_leaves_the_study_that_held_his_images(bench,
     assert (bench.settle().study["state"], pacs.column("id")) == ("analysed", ["ID-1"])
 
 
+def test_erase_knows_whose_study_it_is_when_the_stray_came_first(bench, pacs):
+    bench.settle(stray() + toy_series())
+    erase_patient(bench.node, "STRAY", "test")
+    assert (len(bench.settle().studies()), files_with(bench, "STRAY")) == (1, set())
+    erase_patient(bench.node, "ID-1", "test")
+    assert (bench.settle().studies(), pacs.received) == ([], [])
+
+
+def test_erase_finds_a_patient_whose_only_object_was_dropped(bench):
+    capture = toy_series(number=5, SOPClassUID="1.2.840.10008.5.1.4.1.1.7", PatientID="OTHER77")
+    bench.settle(toy_series()).settle(capture)
+    erase_patient(bench.node, "OTHER77", "test")
+    assert (bench.study["state"], files_with(bench, "OTHER77")) == ("analysed", set())
+
+
 def test_erasing_a_wrong_identity_leaves_the_corrected_study(bench, pacs):
     bench.settle(toy_series()).settle(toy_series(PatientID="NEW", PatientName="New^Man", AccessionNumber="NEW7"))
     erase_patient(bench.node, "ID-1", "tester")
