@@ -79,8 +79,10 @@ def after(first: Calibration, second: Calibration) -> Calibration:
 
 def threshold_for_sensitivity(cases: Sequence[Case], calibration: Calibration, sensitivity: float) -> float:
     """The highest threshold that flags this share of the cases with cancer, as far as the lesion finder can."""
-    highest = sorted((case.highest for case in cases if case.highest is not None), reverse=True)
-    needed = math.ceil(sensitivity * len(highest) - 1e-9)
+    with_cancer = [case.highest for case in cases if case.highest is not None]
+    # A cancer without any candidate cannot be flagged, except by flagging every man.
+    highest = sorted((probability for probability in with_cancer if probability > 0), reverse=True)
+    needed = min(math.ceil(sensitivity * len(with_cancer) - 1e-9), len(highest))
     last_flagged = calibration.probability(logit_of(highest[max(needed, 1) - 1]))
     return max(math.floor(last_flagged * _STEPS) / _STEPS, _LOWEST_THRESHOLD)
 

@@ -67,6 +67,9 @@ def evaluate(
     if illustrator:
         illustrator.remove_earlier_pictures()
     summary = Summary.of(measure(data_set, selector, extension_sweep, illustrator))
+    is_outlined_file = not data_set.exams and any(finding.zones for finding in data_set.findings)
+    if is_outlined_file and not summary.outcomes.scores_in_file_order:
+        raise UsageError("--out-of-fold needs a member for each fold, to give the detections of every slice")
 
     if as_json:
         print(json.dumps(summary.as_json(), allow_nan=False))

@@ -86,7 +86,7 @@ def export_bundle(run_folder: Path, out: Path, version: str | None, base_folder:
         # The figures of a network that was taken over stay those of the data that it was trained on.
         for name in trained:
             draft.record.figures |= {key: sections[key] for key in cards.SECTIONS_OF[name] if key in sections}
-        comparison = compare(outcomes, measure(data, _base_selector(base)))
+        comparison = compare(_of_networks_that_serve(outcomes, base, trained), measure(data, _base_selector(base)))
         _keep_imported_models(draft, base, trained)
         draft.write()
         cards.write_cards(folder, draft.plan, draft.record, trained, base.folder)
@@ -144,7 +144,8 @@ def _calibrate(draft: _Draft, data: DataSet, run: RunRecord) -> None:
     record = draft.record
     of_base = record.calibrations
     first_guess = draft.plan.ucnet.lesion_calibration
-    record.calibrations = UNCALIBRATED.model_copy(update={"lesion": first_guess})
+    unfitted = UNCALIBRATED.model_copy(update={"lesion": first_guess})
+    record.calibrations = unfitted
     record.fold_calibrations = {}
     has_slices = any(finding.cancers for finding in data.findings)
     outcomes = draft.measured_on(replace(data, exams=[]) if has_slices else data)
@@ -162,7 +163,7 @@ def _calibrate(draft: _Draft, data: DataSet, run: RunRecord) -> None:
     for fold in range(FOLD_COUNT):
         other_cases = [case for case in cases if fold_of(case.patient) != fold]
         other_findings = [finding for finding in outcomes.findings if fold_of(finding.patient) != fold]
-        record.fold_calibrations[fold] = _fit(other_cases, other_findings, first_guess, has_slices) or fitted
+        record.fold_calibrations[fold] = _fit(other_cases, other_findings, first_guess, has_slices) or unfitted
     basis = "single slices through radiologist-marked findings" if has_slices else "whole exams with biopsies"
     sextants = "sextant scores were never checked against biopsies"
     draft.plan = fitted.applied_to(draft.plan)
@@ -197,6 +198,16 @@ def _fit(
     slope, intercept = fit_logistic(np.array([finding.log_rule for finding in labelled]), labels).round(4).tolist()
     rule = Calibration(slope=slope, intercept=intercept)
     return fitted.model_copy(update={"rule": rule, "prevalence": round(float(labels.mean()), 4)})
+
+
+def _of_networks_that_serve(outcomes: Outcomes, base: Bundle, trained: Sequence[str]) -> Outcomes:
+    """Where an imported model stays in the new bundle, the figures of the network behind it say nothing."""
+    plan = base.read_plan(Plan)
+    if plan.outside_lesions and "ucnet" not in trained:
+        outcomes = replace(outcomes, exams=[], findings=[])
+    if plan.outside_gland and "gland" not in trained:
+        outcomes = replace(outcomes, outlines=[])
+    return outcomes
 
 
 def _base_selector(base: Bundle) -> FoldSelector:

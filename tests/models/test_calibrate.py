@@ -56,6 +56,12 @@ def test_the_threshold_is_the_highest_that_gives_the_wanted_sensitivity(wanted):
     assert (highest >= threshold_for_sensitivity(cases, Calibration(), wanted)).mean() == wanted
 
 
+def test_cancers_without_a_candidate_do_not_pull_the_threshold_down_to_every_man():
+    flat = Calibration(slope=0.15)
+    cases = [Case("", [highest], [], highest) for highest in [0.0] * 6 + [0.9] * 34]
+    assert threshold_for_sensitivity(cases, flat, 0.9) > flat.probability(0)
+
+
 def test_the_threshold_for_a_false_rate_lets_no_more_through():
     false = np.linspace(0.0105, 0.8005, 40)
     cases = [Case("", [], [probability], None) for probability in false.tolist()]

@@ -118,6 +118,7 @@ def test_a_site_fine_tunes_survives_a_kill_exports_and_serves_its_bundle(tmp_pat
     process.kill()
     process.wait()
     in_process.dicomnode(*train)
+    assert "ucnet-0: skipped" in in_process.dicomnode(*train).stderr
     assert "another seed" in in_process.dicomnode(*train, "--seed", 1, expect=2).stderr
 
     bundle = tmp_path / "bundle"
@@ -125,7 +126,7 @@ def test_a_site_fine_tunes_survives_a_kill_exports_and_serves_its_bundle(tmp_pat
     assert "Not calibrated" in exported.stderr
     assert "too few unseen patients" in exported.stdout
     assert (bundle / "gland-0.onnx").read_bytes() == (shipped_bundle() / "gland-0.onnx").read_bytes()
-    assert (bundle / "ucnet-0.onnx").read_bytes() != (shipped_bundle() / "ucnet-0.onnx").read_bytes()
+    assert (bundle / "ucnet-all.onnx").read_bytes() != (shipped_bundle() / "ucnet-0.onnx").read_bytes()
     card = (bundle / "ucnet.md").read_text()
     assert all(text in card for text in ("A site's own studies", "PI-CAI", "were not calibrated"))
     in_process.dicomnode("run", phantom_folder, "--out", tmp_path / "out", "--models", bundle)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dicomnode.errors import NodeError, UnusableImagesError, UsageError
+from dicomnode.errors import NodeError, UnusableImagesError
 from dicomnode.imaging.volume import Volume
 from dicomnode.system.console import with_progress
 from dicomnode_models.contrast_rule import log_rule_at
@@ -51,8 +51,6 @@ def measure(
             raise
         outcomes.notes.append(f"The slices were not scored: {error}.")
     outcomes.scores_in_file_order = not data.exams and len(outcomes.findings) == len(data.findings)
-    if not data.exams and not outcomes.scores_in_file_order and any(finding.zones for finding in data.findings):
-        raise UsageError("--out-of-fold needs a member for each fold, to give the detections of every slice")
 
     measurer = _ExamMeasurer(outcomes, not data.findings, extension_sweep, illustrate)
     for record in with_progress(data.exams, "Analysing exams"):

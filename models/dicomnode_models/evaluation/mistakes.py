@@ -152,7 +152,8 @@ def _draw(subject: _Subject, outcome: ExamOutcome, exam: LabelledExam, served: S
         figure.text(0.005 + 0.16 * place, 0.08 / height_inches, words, color=colour)
 
     masks = [(served.gland, _GLAND)]
-    for candidate, detection in zip(served.candidates, outcome.detections, strict=True):
+    # The most probable candidate is drawn last, so that no other hides its outline.
+    for candidate, detection in zip(served.candidates[::-1], outcome.detections[::-1], strict=True):
         masks.append((served.gland.with_voxels(candidate.mask), _REPORTED if detection.reported else _UNREPORTED))
     masks += [(cancer.outline, _TRUTH) for cancer in cancers_of(exam) if cancer.outline]
     points = [cancer.position_lps_mm for cancer in cancers_of(exam) if not cancer.outline]

@@ -27,6 +27,7 @@ from dicomnode_models.training.simulate import LesionAppearance
 from dicomnode_models.training.slice_stacks import SliceStack, stacks_of_exam, stacks_of_slice
 from dicomnode_prostate.analysis.detection import SearchedExam
 from dicomnode_prostate.analysis.motion import align
+from dicomnode_prostate.analysis.quality import assess
 from dicomnode_prostate.anatomy.zones import PERIPHERAL, TRANSITION, Anatomy
 from dicomnode_prostate.selection.exam import Diffusion
 
@@ -126,8 +127,11 @@ class _Preparer:
         if stray_positions and exam.diffusion:
             raise NodeError(stray_positions[0])
         if teaches_slices and exam.t2 and exam.diffusion:
-            searched = SearchedExam.whole(exam.t2, align(exam.t2, exam.diffusion, anatomy.gland).diffusion, anatomy)
-            self._add_stacks(record.patient, stacks_of_exam(self._rng, exam, searched, self._config.ucnet))
+            aligned = align(exam.t2, exam.diffusion, anatomy.gland).diffusion
+            assess(anatomy, exam.t2.grid, aligned)
+            searched = SearchedExam.whole(exam.t2, aligned, anatomy)
+            stacks = stacks_of_exam(self._rng, replace(exam, diffusion=aligned), searched, self._config.ucnet)
+            self._add_stacks(record.patient, stacks)
         if teaches_volumes and self.needs.exam_pixel_mm:
             cut = make_training_exam(exam, self.needs.exam_pixel_mm)
             self.prepared.exams.append(OfPatient(record.patient, replace(cut, channels=self._on_disk(cut.channels))))

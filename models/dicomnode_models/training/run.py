@@ -66,18 +66,19 @@ def train(
 ) -> None:
     """Members that are finished are skipped, and one that was cut off resumes."""
     record.claim(folder)
-    due = [
-        (name, fold)
-        for name in networks
-        for fold in record.config.recipe(name).members
-        if (not folds or fold in folds) and not is_finished(folder / f"{member_name(name, fold)}.pt")
-    ]
+    members = [(name, fold) for name in networks for fold in record.config.recipe(name).members]
+    wanted = [(name, fold) for name, fold in members if not folds or fold in folds]
+    due = [(name, fold) for name, fold in wanted if not is_finished(folder / f"{member_name(name, fold)}.pt")]
     if not due:
         return
 
     @cache
     def analyser() -> ProstateAnalyser:
-        return ProstateAnalyser(record.base_bundle())
+        base = ProstateAnalyser(record.base_bundle())
+        if base.plan.outside_gland and base.plan.outside_gland.needs_diffusion:
+            # Many training exams have only a T2.
+            base.plan = base.plan.model_copy(update={"outside_gland": None})
+        return base
 
     def outline(t2: Volume) -> Anatomy:
         return analyser().outline(t2).anatomy
@@ -86,7 +87,8 @@ def train(
         prepared = prepare(data, record.config, {name for name, _ in due}, outline, Path(scratch))
         warn(f"Read {len(data.exams)} exams ({data.layout}). Training on the {training_device().type.upper()}.")
         trained = [Member(prepared, folder, record, name, fold).train() for name, fold in due]
-    if not any(trained):
+    has_finished_before = len(due) < len(wanted)
+    if not any(trained) and not has_finished_before:
         raise NodeError("the data has no labels that these networks can learn from; see docs/researcher/training.md")
 
 

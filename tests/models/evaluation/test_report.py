@@ -100,8 +100,8 @@ def test_each_mistake_has_a_picture_with_the_patients_left_on_the_right(report):
         pixels = np.asarray(Image.open(report / "pictures" / name).convert("RGB"), int)[60:-30, :333]
         return np.argwhere(is_ink(*np.moveaxis(pixels, -1, 0)))[:, 1].mean() / 333
 
-    assert place_in_first_panel("false-alarm-_b_alarm-1.png", lambda red, green, blue: red - blue > 150) > 0.6
-    assert place_in_first_panel("miss-missed-1.png", lambda red, green, blue: green - blue > 80) < 0.4
+    assert place_in_first_panel("false-alarm-_b_alarm-1.png", lambda red, green, blue: red - green > 100) > 0.6
+    assert place_in_first_panel("miss-missed-1.png", lambda red, green, blue: green - np.maximum(red, blue) > 80) < 0.4
 
 
 def test_a_folder_is_never_left_empty_without_a_word_and_no_file_of_the_user_is_replaced(tmp_path):
