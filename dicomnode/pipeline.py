@@ -134,7 +134,7 @@ class Pipeline(ABC, Generic[F]):
 
     @abstractmethod
     def choose(self, study: "Study") -> "Choice":
-        """Reads headers only. It runs in the listener, whenever images have arrived."""
+        """Reads headers only. The node calls it whenever images have arrived."""
 
     @abstractmethod
     def load(self, models: Path | None, compute: "Compute") -> Analyser[F]:

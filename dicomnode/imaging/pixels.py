@@ -127,9 +127,7 @@ class Pixels:
         return stored
 
     def _padding(self, stored: NDArray[Any]) -> NDArray[np.bool_] | None:
-        limits = [
-            self.attributes.number_or_none(keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit")
-        ]
+        limits = [self.attributes.number(keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
         if limits[0] is None or stored.dtype.kind == "f":
             return None
         # The VR is signed or not as the pixels are, and is often stated wrongly or not at all.

@@ -32,7 +32,7 @@ def read_rescale(attributes: Attributes) -> tuple[float, float]:
     if read_lookup_table(attributes):
         return 1.0, 0.0
     mapping = _diffusivity_mapping(attributes)
-    if mapping and mapping.number("RealWorldValueSlope"):
+    if mapping and mapping.number("RealWorldValueSlope") is not None:
         return _line(mapping, "RealWorldValueSlope", "RealWorldValueIntercept")
     return _line(attributes, "RescaleSlope", "RescaleIntercept")
 

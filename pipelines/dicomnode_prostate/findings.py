@@ -178,6 +178,16 @@ class StudyReading(_Frozen):
     pi_qual: Annotated[int, Field(ge=1, le=3)] | None = None
     precise: Category | None = None
 
+    @property
+    def has_vesicle_invasion(self) -> bool:
+        """Whether the reader saw cancer in a seminal vesicle."""
+        return self.seminal_vesicle_invasion not in (None, "none")
+
+    @property
+    def has_inadequate_images(self) -> bool:
+        """PI-QUAL 1 means that the images cannot rule a cancer out."""
+        return self.pi_qual == 1
+
 
 class StudyEstimate(_Frozen):
     """What the model said about the study before a reader changed it."""
@@ -239,6 +249,11 @@ class Findings(BaseFindings):
     def scored_by_reader(self) -> bool:
         """Whether the study's category is one that the reader gave to a lesion."""
         return any(lesion.scored_by_reader and lesion.category == self.category for lesion in self.lesions or ())
+
+    @property
+    def is_overruled(self) -> bool:
+        """Whether the review has changed the study's category."""
+        return self.estimate is not None and self.estimate.category != self.category
 
     @property
     def psa_density_is_raised(self) -> bool:

@@ -200,8 +200,10 @@ def impression(findings: Findings) -> str:
     if raised:
         estimate = _estimated(REPORTED_FROM_CATEGORY, findings).capitalize()
         sentences.append(f"{estimate} with no focal lesion in: {listed(raised)}.")
-    if findings.reading.seminal_vesicle_invasion not in (None, "none"):
+    if findings.reading.has_vesicle_invasion:
         sentences.append(f"{_vesicle_line(findings)}.")
+    if findings.reading.has_inadequate_images:
+        sentences.append("INCOMPLETE: the reader found the images inadequate (PI-QUAL 1).")
     not_seen = unseen(findings)
     if len(not_seen) == len(SEXTANTS):
         sentences.append("INCOMPLETE: the model assessed no part of the gland.")
@@ -282,6 +284,8 @@ def study_category_line(findings: Findings) -> str:
     """The study's category, and whose it is."""
     if findings.scored_by_reader:
         return f"Study category PI-RADS {findings.category} by the reader"
+    if findings.is_overruled:
+        return f"Study category {findings.category or 'not assessable'} after review"
     whose = "Uncalibrated" if findings.uncalibrated else "Estimated"
     return f"{whose} study category {findings.category or 'not assessable'}"
 

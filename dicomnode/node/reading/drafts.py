@@ -99,4 +99,6 @@ def _carried_over(stored: StoredDraft, desk: Desk) -> DraftContent:
         outlines={key: outline for key, outline in earlier.review.outlines.items() if key in added | anatomy},
         scores={key: scores for key, scores in earlier.review.scores.items() if key in added},
     )
-    return DraftContent(typed=earlier.typed, review=review, outlines_seen=earlier.outlines_seen)
+    # An imported outline that took the place of a model's item is lost here, so its file must be offered again.
+    is_whole = review.outlines == earlier.review.outlines
+    return DraftContent(typed=earlier.typed, review=review, outlines_seen=earlier.outlines_seen if is_whole else "")

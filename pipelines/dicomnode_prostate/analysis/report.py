@@ -195,7 +195,7 @@ def with_sources(findings: Findings, choice: Choice) -> Findings:
             lesions.append(lesion.model_copy(update=numbers))
         update["lesions"] = tuple(lesions)
         update["warnings"] = (*findings.warnings, *choice.warnings)
-        update["notes"] = tuple(dict.fromkeys([*choice.warnings, *findings.notes, *choice.notes]))
+    update["notes"] = tuple(dict.fromkeys([*choice.warnings, *findings.notes, *choice.notes]))
     return findings.model_copy(update=update)
 
 

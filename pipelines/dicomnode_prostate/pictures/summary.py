@@ -93,14 +93,17 @@ def _headline(findings: Findings) -> _Headline:
     source = "AI, uncalibrated" if findings.uncalibrated else "AI estimate"
     if findings.lesions:
         return _lesion_headline(findings.lesions, source, findings)
-    if findings.reading.seminal_vesicle_invasion not in (None, "none"):
+    if findings.reading.has_vesicle_invasion:
         return _Headline("Reader's finding", "Seminal vesicle invasion", diagram.CATEGORY_RGB[5])
+    if findings.reading.has_inadequate_images:
+        return _Headline("Reader's finding", "Inadequate images (PI-QUAL 1)", _INCOMPLETE_RGB)
     if wording.raised_without_lesion(findings):
         return _Headline(source, f"No focal lesion, but category {findings.category}", diagram.CATEGORY_RGB[3])
     if wording.unseen(findings):
         return _Headline(source, "Part of the gland was not assessed", _INCOMPLETE_RGB)
     how = "after review" if findings.review and findings.review.rejected else "found"
-    return _Headline(source, f"No lesion {how},  category {findings.category}", _NEGATIVE_RGB)
+    caption = "After review" if findings.is_overruled else source
+    return _Headline(caption, f"No lesion {how},  category {findings.category}", _NEGATIVE_RGB)
 
 
 def _lesion_headline(lesions: Sequence[Lesion], source: str, findings: Findings) -> _Headline:

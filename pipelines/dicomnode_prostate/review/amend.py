@@ -129,6 +129,8 @@ def _reviewed(analysis: Findings, review: Review, drawing: Drawing, targets: Seq
     rejected_sextants = [name for name in wording.raised_without_lesion(analysis) if name.value in review.rejected]
     rejected_lesions = [target.found for target in targets if target.rejected and target.found]
     rejected = [wording.lesion_line(lesion, analysis) for lesion in rejected_lesions]
+    moved_away = [target.found for target in reported if target.found and target.is_new_place]
+    rejected += [wording.lesion_line(lesion, analysis) for lesion in moved_away]
     rejected += [sextant_line(name, (analysis.sextants or {})[name]) for name in rejected_sextants]
 
     findings = analysis
@@ -136,11 +138,15 @@ def _reviewed(analysis: Findings, review: Review, drawing: Drawing, targets: Seq
     if is_changed or reading.index_lesion is not None:
         overruled = _overruled(targets, wording.raised_without_lesion(analysis)) | set(rejected_sextants)
         findings = _with_readers_changes(analysis, drawing, lesions, overruled)
-    update = {
+    update: dict[str, object] = {
         "review": Reviewed(reviewer=review.reviewer, rejected=tuple(rejected)) if review.reviewer or rejected else None,
         "reader": reading if reading != StudyReading() else None,
         "rejected_lesions": tuple(rejected_lesions),
     }
+    # A low category would contradict what the reader has just said.
+    is_in_doubt = reading.has_inadequate_images or reading.has_vesicle_invasion
+    if is_in_doubt and (findings.category or 0) < REPORTED_FROM_CATEGORY:
+        update["category"] = None
     return findings.model_copy(update=update)
 
 

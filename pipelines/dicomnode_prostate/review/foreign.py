@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import cc3d
-import numpy as np
 
 from dicomnode.errors import NodeError
 from dicomnode.imaging.grid import Mask
@@ -82,21 +81,30 @@ def _read(segment: Segment, maps: Maps) -> list[_Drawn]:
         )
     if meaning is Meaning.UNUSED:
         return []
-    category = category_in(segment.label) if meaning is Meaning.LESION else None
-    return [_Drawn(meaning, segment.mask_on(maps.canvas, maps.t2_grid), category)]
+    mask = segment.mask_on(maps.canvas, maps.t2_grid)
+    if meaning is Meaning.LESION:
+        return [_Drawn(meaning, mask, category_in(segment.label))]
+    if mask.sum() < _LARGEST_LESION_SHARE * _anatomy_on_canvas(maps)[meaning].sum():
+        raise NodeError(f"'{segment.label}' is too small for the gland or a zone; if it is a lesion, label it Lesion")
+    return [_Drawn(meaning, mask)]
+
+
+def _anatomy_on_canvas(maps: Maps) -> dict[Meaning, Mask]:
+    """The model's gland and zones."""
+    zones = maps.on_canvas(maps.zones.voxels)
+    return {Meaning.GLAND: zones > 0, Meaning.PERIPHERAL: zones == PERIPHERAL, Meaning.TRANSITION: zones == TRANSITION}
 
 
 def _read_label_value(segment: Segment, named_as: Meaning | None, maps: Maps) -> list[_Drawn]:
     """A value counts as the structure of the model's that it matches. Otherwise each of its islands is a lesion."""
     mask = segment.mask_on(maps.canvas, maps.t2_grid)
-    zones = maps.on_canvas(maps.zones.voxels)
-    known = {Meaning.GLAND: zones > 0, Meaning.PERIPHERAL: zones == PERIPHERAL, Meaning.TRANSITION: zones == TRANSITION}
+    known = _anatomy_on_canvas(maps)
     dice = {meaning: 2 * (mask & other).sum() / (mask.sum() + other.sum()) for meaning, other in known.items()}
     nearest = max(dice, key=dice.__getitem__)
     if named_as is not Meaning.LESION:
         if dice[nearest] >= _SAME_STRUCTURE_DICE:
             return [_Drawn(nearest, mask)]
-        if mask.sum() > _LARGEST_LESION_SHARE * np.count_nonzero(zones):
+        if mask.sum() > _LARGEST_LESION_SHARE * known[Meaning.GLAND].sum():
             raise NodeError(
                 f"a label in '{segment.label}' matches neither the gland nor a zone. "
                 "If it is a lesion, put the word 'lesion' in the file's name"

@@ -23,7 +23,7 @@ _SCALE = r"(?:pi[ -]?rads|category)"
 # The first that matches applies. Editors give new segments a default code, so labels come before codes.
 _MEANING_OF_LABEL = (
     (r"^(extension|sextant)\b", Meaning.UNUSED),
-    (rf"l[eéä]sion|tumou?r|target|cancer|\b(gtv|dil) ?\d*\b|{_SCALE}", Meaning.LESION),
+    (rf"l[eéä]sion|tumou?r|target|cancer|nodule|focus|\b(gtv|dil) ?\d*\b|{_SCALE}", Meaning.LESION),
     (r"urethra|rect(um|al)|bladder|vesicle|neurovascular|\b(sv|nvb|body|external)\b", Meaning.UNUSED),
     (r"peripheral|\bpz\b", Meaning.PERIPHERAL),
     (r"transition|central gland|\btz\b", Meaning.TRANSITION),
@@ -39,7 +39,9 @@ _MEANING_OF_CODE = {
 }
 _NUMERALS = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5}
 _VERSION = r"(?:\(?(?:v|version) ?2(?:\.[01])?\)?|2\.[01])"
-_STATEMENT = re.compile(rf"{_SCALE}(?: ?{_VERSION})?(?: (?:score|category))?[ :=-]*(?P<rest>.*)")
+_STATEMENT = re.compile(
+    rf"{_SCALE}®?(?: ?{_VERSION})?(?: (?:assessment|score|category|grade|of))*[ :=,.#(-]*(?P<rest>.*)"
+)
 
 
 def meaning_of(segment: Segment) -> Meaning | None:

@@ -189,7 +189,7 @@ def _missing_scores(target: Target) -> str | None:
     lesion = target.lesion
     if target.rejected or lesion is None or lesion.scored_by_reader:
         return None
-    if not lesion.reading.added and not wording.readers_scores(lesion):
+    if not target.is_new_place and not wording.readers_scores(lesion):
         return None
     needed = "its DWI score" if lesion.zone == "peripheral" and lesion.reading.dwi_score != "X" else "its T2 score"
     if lesion.zone == "transition" and lesion.reading.t2_score is not None:
@@ -230,7 +230,9 @@ def _study_scores(amended: amend.Amended) -> tuple[Score, ...]:
 def _study_measurements(findings: Findings) -> tuple[Measurement, ...]:
     measurements = []
     if findings.sextants is not None:
-        whose = "reader" if findings.scored_by_reader else "model"
+        whose = "after review" if findings.is_overruled else "model"
+        if findings.scored_by_reader:
+            whose = "reader"
         category = f"{findings.category} ({whose})" if findings.category else "not assessable"
         measurements.append(Measurement("Study category", category))
     if findings.gland:

@@ -31,6 +31,8 @@ class Target:
     lesion: Lesion | None = None
     """As it would be reported. None while it lacks an outline or a category."""
     rejected: bool = False
+    is_new_place: bool = False
+    """The model found nothing here, so its estimate cannot stand in for the reader's score."""
 
 
 def lesion_key(lesion: Lesion) -> str:
@@ -138,7 +140,7 @@ def _scored_from_map(target: Target, reading: LesionReading, analysis: Findings,
         reader=reading,
         estimate=LesionEstimate(category=estimated),
     )
-    return replace(target, lesion=lesion)
+    return replace(target, lesion=lesion, is_new_place=True)
 
 
 def _highest_probability(mask: Mask, shape: LesionShape, analysis: Findings, drawing: Drawing) -> float | None:

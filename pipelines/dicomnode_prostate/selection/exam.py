@@ -70,6 +70,8 @@ def read_diffusion(choice: Choice) -> Diffusion:
     weighted = _weighted(stack)[-1]
     if stack.b_value is not None:
         return Diffusion(adc, weighted, stack.b_value, (*notes, *_computed_note(stack.b_value)))
+    if stack.header.b_value_is_unreadable:
+        raise _unreadable(stack, "b-value")
     if stack.repeats > 1 or "b_reference" in inputs:
         b_value = _b_beside(inputs.get("b_reference", stack), stack, adc)
         notes.append(f"The high-b image states no b-value. Its signal and the ADC give about {b_value:.0f}.")
@@ -132,9 +134,11 @@ def _check_comparable(stacks: Sequence[Stack]) -> None:
         return
     for stack in stacks:
         if any(image.header.signal_scale is None for image in stack.instances):
-            raise UnusableImagesError(
-                f"series {stack.header.series_number} is unusable: its scale slope cannot be read"
-            )
+            raise _unreadable(stack, "scale slope")
+
+
+def _unreadable(stack: Stack, value: str) -> UnusableImagesError:
+    return UnusableImagesError(f"series {stack.header.series_number} is unusable: its {value} cannot be read")
 
 
 def _read(stack: Stack, name: str) -> list[Volume]:
@@ -147,7 +151,10 @@ def _read(stack: Stack, name: str) -> list[Volume]:
 def _weighted(stack: Stack) -> list[Volume]:
     """One trace image. Where a position has several images of unknown b, all of them, from brightest to darkest."""
     stated = [image.header.signal_scale for image in stack.instances]
-    scales = np.ones(len(stated), np.float32) if None in stated else np.array(stated, np.float32)
+    if None in stated and len(set(stated)) > 1:
+        raise _unreadable(stack, "scale slope")
+    # A scale that the whole series shares changes nothing, as the analysis goes by ratios.
+    scales = np.array([1 if scale is None else scale for scale in stated], np.float32)
     volumes = [
         volume.with_voxels(np.maximum(volume.voxels, 0) * scales[repeat :: stack.repeats, None, None])
         for repeat, volume in enumerate(_read(stack, "diffusion"))

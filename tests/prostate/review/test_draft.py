@@ -5,7 +5,7 @@ import pytest
 
 from dicomnode.clinical import Clinical
 from dicomnode.errors import UsageError
-from dicomnode.review import Outcome, Outline
+from dicomnode.review import STUDY, Outcome, Outline
 from dicomnode_prostate import wording
 from dicomnode_prostate.analysis import report
 from dicomnode_prostate.findings import ModelsUsed
@@ -262,3 +262,22 @@ def test_lesions_of_an_earlier_study_are_matched_by_their_place_in_the_gland(ana
     assert texts["lesion_2"].endswith("No lesion was reported at this place then.")
     assert texts[None].startswith("Then: Lesion 2, left apex")
     assert f"{earlier.gland.volume_ml:.1f} ml (now {analysis.gland.volume_ml:.1f} ml), PSA 4" in comparison.summary
+
+
+@pytest.mark.parametrize("scores", [{"pi_qual": "1"}, {"seminal_vesicles": "left"}])
+def test_a_study_is_never_clear_beside_the_readers_own_doubt(analysis, scores):
+    findings = PIPELINE.amend(analysis, report_of(rejected=("lesion_1", "lesion_2"), scores={STUDY: scores}))
+    assert findings.category is None
+    assert "No lesion" not in wording.impression(findings)
+    assert PIPELINE.amend(analysis, report_of(scores={STUDY: scores})).category == analysis.category
+
+
+def test_a_lesion_that_is_redrawn_elsewhere_needs_a_score_and_the_models_stays_on_record(analysis):
+    measured = PIPELINE.measure(analysis, report_of(outlines={"lesion_1": outline(analysis, RIGHT_FRONT, 5)}))
+    assert measured.unfinished == ("Lesion 1 needs its T2 score, or a category.",)
+    assert measured.findings.review.rejected == (wording.lesion_line(analysis.lesions[0], analysis),)
+
+
+def test_a_category_that_follows_from_rejections_is_not_called_the_models(analysis):
+    findings = PIPELINE.amend(analysis, report_of(rejected=("lesion_1", "lesion_2")))
+    assert wording.study_category_line(findings) == "Study category 2 after review"

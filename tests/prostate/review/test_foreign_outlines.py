@@ -134,6 +134,10 @@ def test_the_nodes_own_objects_give_the_same_findings_and_only_the_readers_categ
     [
         ("Target PI-RADS 4", 4),
         ("pirads5", 5),
+        ("Target PI-RADS assessment category 5", 5),
+        ("Target PI-RADS (5)", 5),
+        ("Lesion PI-RADS v2.1, 5", 5),
+        ("PI-RADS® score of 4", 4),
         ("Lesion 2 (PI\N{NON-BREAKING HYPHEN}RADS: 3)", 3),
         ("PI-RADS v2.1 category 4, 12 mm", 4),
         ("PI-RADS 2.1 5", 5),
@@ -165,6 +169,7 @@ def test_an_unclear_category_is_refused(label):
         ("Lesion", {"StudyInstanceUID": "1.2.3"}, "another study"),
         ("Lesion", {"FrameOfReferenceUID": "1.2.3"}, "another frame of reference"),
         ("Segment_1", {}, "Segment_1"),
+        ("Left PZ ROI", {}, "too small for the gland or a zone"),
         ("Bladder", {}, "no outline of the prostate"),
     ],
 )

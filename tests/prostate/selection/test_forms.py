@@ -1,6 +1,7 @@
 """Forms in which hospitals send a study give the same volumes from the same series, or name the cause."""
 
 import io
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from pydicom import dcmread
 
 from dicomnode.choice import decide
+from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.files import read_studies
 from dicomnode_prostate.pipeline import ProstatePipeline
 from dicomnode_prostate.selection.exam import read_diffusion, read_t2
@@ -120,6 +122,23 @@ def test_an_unreadable_b_value_is_not_taken_for_zero():
     assert [stack.b_value for stack in study.series[2].stacks] == [None, 1400]
 
 
+@pytest.mark.parametrize("value", ["b-value", "scale slope"])
+def test_a_diffusion_series_with_an_unreadable_value_is_refused_by_that_name(value):
+    choice = small_choice()
+    stack = choice.inputs["high_b"]
+    if value == "b-value":
+        changes = [{"b_value": None, "b_value_is_unreadable": True}] * len(stack.received)
+    else:
+        changes = [{"signal_scale": None}] + [{}] * (len(stack.received) - 1)
+    images = [
+        replace(image, header=replace(image.header, **new)) for image, new in zip(stack.received, changes, strict=True)
+    ]
+    spoiled_stack = replace(stack, received=tuple(images), header=images[0].header)
+    spoiled = replace(choice, inputs=choice.inputs | {"high_b": spoiled_stack})
+    with pytest.raises(UnusableImagesError, match=f"its {value} cannot be read"):
+        read_diffusion(spoiled)
+
+
 def test_the_losing_twin_is_told_why():
     choice = choice_in(forms.uncorrected_twins_by_name, Exam.small())
     reasons = [verdict.reason for verdict in choice.verdicts.values() if not verdict.chosen]
@@ -169,7 +188,7 @@ def test_noise_within_the_precision_of_headers_never_changes_the_choice(seed, sc
     def chosen(form):
         choice = choice_in(form, Exam([], [], [], [dcmread(io.BytesIO(content)) for content in rivals()]))
         images = {
-            name: [image.header.sop_instance_uid for image in stack.instances] for name, stack in choice.inputs.items()
+            name: [image.header.sop_instance_uid for image in stack.received] for name, stack in choice.inputs.items()
         }
         return choice.rating, numbers(choice), choice.inputs["high_b"].b_value, images
 
