@@ -7,8 +7,9 @@ from dicomnode.errors import UsageError
 from dicomnode.processing.processor import ProcessingRequest
 from dicomnode.processing.report_text import read_template, report_text
 from dicomnode_prostate.clinical import PSA
+from dicomnode_prostate.structures import sextant_name
 from tests.support.analyses import LEFT, PIPELINE, analysis_with, exam, report_of, two_lesion_analysis
-from tests.support.studies import changed, objects_of, phantom, study_of
+from tests.support.studies import changed, objects_of, phantom, sr_group, sr_impression, sr_items, study_of
 
 TREATED = Clinical(values={"treated": True})
 
@@ -33,6 +34,10 @@ def test_every_output_holds_only_the_accepted_lesion_under_its_old_number(proces
     reported = PIPELINE.read_report(objects["sr"])
     assert (reported.as_json(), reported.review.reviewer) == (findings.as_json(), "reader")
     assert reported.review.rejected[0].startswith(f"Lesion 1: {first.sextants[0].words}")
+    for changed_by_reader in (sr_impression(objects["sr"]), sr_group(objects["sr"], sextant_name(first.sextants[0]))):
+        assert len(sr_items(changed_by_reader, "category after the reader's changes")) == 1
+        assert sr_items(changed_by_reader, "Algorithm's estimate of") == []
+    assert len(sr_items(sr_group(objects["sr"], "Lesion 2"), "Algorithm's estimate of")) == 1
 
 
 @pytest.mark.parametrize(("reviewer", "character_set"), [("Prüfer", "ISO_IR 100"), ("読影医", "ISO_IR 192")])

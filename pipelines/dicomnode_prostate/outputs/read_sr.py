@@ -17,7 +17,7 @@ from dicomnode_prostate.outputs import sr_items
 Key = TypeVar("Key")
 Fields = dict[str, object]
 
-_CATEGORY_CONCEPTS = (codes.READERS_CATEGORY, codes.UNCALIBRATED_CATEGORY, codes.CATEGORY)
+_CATEGORY_CONCEPTS = (codes.READERS_CATEGORY, codes.REVIEWED_CATEGORY, codes.UNCALIBRATED_CATEGORY, codes.CATEGORY)
 _EXTENSION_CONCEPTS = (codes.READERS_EXTENSION, codes.EXTENSION)
 
 

@@ -66,10 +66,12 @@ def _in_study(objects: Sequence[Reference], context: ResultContext) -> list[Item
     return [item(StudyInstanceUID=context.identity.header.study_uid, ReferencedSeriesSequence=series)]
 
 
-def _category_concept(by_reader: bool, findings: Findings) -> Code:
+def _category_concept(findings: Findings, by_reader: bool, is_overruled: bool = False) -> Code:
     """The concept's name says whose the category is."""
     if by_reader:
         return codes.READERS_CATEGORY
+    if is_overruled:
+        return codes.REVIEWED_CATEGORY
     return codes.UNCALIBRATED_CATEGORY if findings.uncalibrated else codes.CATEGORY
 
 
@@ -81,6 +83,7 @@ def _impression(findings: Findings, context: ResultContext) -> Item:
         comments.insert(0, f"Revision {context.lineage.revision}. It replaces the earlier AI result.")
     if context.analysed:
         comments.append(wording.LIMITS)
+    whose_category = _category_concept(findings, findings.scored_by_reader, findings.is_overruled)
     content = [
         *texts(codes.REVIEWED_IMPRESSION if is_changed else codes.IMPRESSION, wording.impression(findings)),
         *texts(codes.CAUTION, *wording.cautions(findings)),
@@ -89,7 +92,7 @@ def _impression(findings: Findings, context: ResultContext) -> Item:
         *texts(codes.REJECTED, *(findings.review.rejected if findings.review else ())),
         *texts(codes.COMMENT, *comments),
         code(codes.STATUS, codes.STATUSES[findings.status]),
-        code(_category_concept(findings.scored_by_reader, findings), codes.STUDY_CATEGORIES[findings.category]),
+        code(whose_category, codes.STUDY_CATEGORIES[findings.category]),
     ]
     invasion = findings.reading.seminal_vesicle_invasion
     if invasion:
@@ -202,7 +205,7 @@ def _about_lesion(lesion: Lesion, findings: Findings) -> list[Item]:
         content.append(code(codes.READERS_ZONE if reading.zone else codes.ZONE, codes.ZONES[lesion.zone]))
     content += [code(codes.SECTOR, codes.SECTORS[sector]) for sector in lesion.sectors]
     content += [
-        code(_category_concept(lesion.scored_by_reader, findings), codes.REGION_CATEGORIES[lesion.category]),
+        code(_category_concept(findings, lesion.scored_by_reader), codes.REGION_CATEGORIES[lesion.category]),
         code(codes.EXTENSION if reading.epe is None else codes.READERS_EXTENSION, codes.PRESENCE[lesion.epe]),
         *_readers_scores(lesion),
         *present(codes.ADDED, reading.added),
@@ -229,11 +232,12 @@ def _about_sextant(name: Sextant, sextant: SextantFinding, findings: Findings) -
     inside = [lesion for lesion in findings.lesions or () if name in lesion.sextants]
     scored_by_reader = any(lesion.scored_by_reader and lesion.category == sextant.category for lesion in inside)
     extends_by_reader = any(lesion.reading.epe for lesion in inside) and sextant.epe
+    whose_category = _category_concept(findings, scored_by_reader, sextant.overruled)
     return [
         _site(name),
         *numbers(sextant, sr_items.SEXTANT),
         code(codes.SEXTANT, codes.SEXTANT_CODES[name]),
-        code(_category_concept(scored_by_reader, findings), codes.REGION_CATEGORIES[sextant.category]),
+        code(whose_category, codes.REGION_CATEGORIES[sextant.category]),
         code(codes.READERS_EXTENSION if extends_by_reader else codes.EXTENSION, codes.PRESENCE[sextant.epe]),
         *present(codes.OVERRULED, sextant.overruled),
     ]
