@@ -126,8 +126,7 @@ class Progress:
             changes["study_date"] = assessment.study_day.isoformat().replace("-", "")
         with self._node.engine.begin() as connection:
             record = queries.lock_study(connection, study.id)
-            has_result = queries.current_of(queries.results_of(connection, study.id)) is not None
-            if assessment.cause is Cause.MIXED_PATIENTS and not has_result:
+            if assessment.cause is Cause.MIXED_PATIENTS and not _has_result(connection, study):
                 # The first image may be the stray, and `erase` must know whose study this is.
                 carried = Counter(identity_of(image.instance.header) for image in study.images.values())
                 changes |= asdict(max(carried, key=carried.__getitem__))
@@ -272,6 +271,10 @@ class Progress:
 
 def _has_too_many_images(study: OpenStudy) -> bool:
     return len(study.images) > MAX_IMAGES_A_STUDY
+
+
+def _has_result(connection: sa.Connection, study: OpenStudy) -> bool:
+    return queries.current_of(queries.results_of(connection, study.id)) is not None
 
 
 def _instance_ids(study: OpenStudy) -> list[int]:

@@ -14,11 +14,11 @@ from dicomnode_prostate import phantom
 from dicomnode_prostate.analysis.extension import extending_components, extending_regions
 from dicomnode_prostate.analysis.extension_input import learn_landmarks, standardise
 from dicomnode_prostate.anatomy.capsule import Surroundings
-from dicomnode_prostate.anatomy.sextants import SEXTANTS, SextantFrame
+from dicomnode_prostate.anatomy.sextants import SextantFrame
 from dicomnode_prostate.anatomy.shapes import distance_outside_mm, longest_axial_diameter_mm, size_mm
 from dicomnode_prostate.maps import adc_on, upright
 from dicomnode_prostate.settings import RULES
-from tests.support.analyses import ball
+from tests.support.analyses import ball, sextant_at
 from tests.support.studies import objects_of, segment_points, sr_group, sr_items, study_of
 
 GRID = Grid.axial((9, 160, 160), (3, 0.5, 0.5))
@@ -149,8 +149,8 @@ def test_the_shipped_networks_report_extension_under_the_default_rule(processor,
 def test_sextants_are_equal_parts_of_a_cylinder_and_reach_past_it():
     frame = SextantFrame.of(GLAND)
     assert np.ptp(np.bincount(frame.index_map(GRID)[GLAND.voxels])) == 0
-    assert SEXTANTS[frame.index_at(GRID.centre_lps_mm + np.array([30, 0, -40]))] == "left_apex"
-    assert SEXTANTS[frame.index_at(GRID.centre_lps_mm + np.array([-1, 9, 5]))] == "right_base"
+    assert sextant_at(frame, GRID.centre_lps_mm + np.array([30, 0, -40])) == "left_apex"
+    assert sextant_at(frame, GRID.centre_lps_mm + np.array([-1, 9, 5])) == "right_base"
 
 
 def test_nyul_standardisation_undoes_a_change_of_contrast():

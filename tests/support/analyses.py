@@ -7,7 +7,7 @@ import numpy as np
 
 from dicomnode.choice import decide
 from dicomnode.clinical import Clinical
-from dicomnode.imaging.grid import bounding_box
+from dicomnode.imaging.grid import Grid, bounding_box
 from dicomnode.imaging.volume import Volume
 from dicomnode.pipeline import load_pipeline
 from dicomnode.review import Outline, Review
@@ -32,6 +32,11 @@ def ball(grid, centre, radii):
     """An ellipsoid around a point in LPS."""
     axes = zip(np.eye(3), centre, np.broadcast_to(radii, 3), strict=True)
     return sum(((grid.along(axis) - middle) / radius) ** 2 for axis, middle, radius in axes) < 1
+
+
+def sextant_at(frame, point_lps_mm):
+    voxel = Grid((1, 1, 1), np.asarray(point_lps_mm), np.eye(3))
+    return SEXTANTS[frame.index_map(voxel).item()]
 
 
 @cache

@@ -82,16 +82,10 @@ class SextantFrame:
         midline_x_mm = float(grid.to_lps(centre_voxel(gland.voxels))[0])
         return cls(midline_x_mm, axis, (apex_mm + length_mm / 3, apex_mm + 2 * length_mm / 3))
 
-    def index_at(self, points_lps_mm: Floats) -> NDArray[np.uint8]:
-        """The `Sextant.label` of each point."""
-        return self._index(points_lps_mm @ self.axis, points_lps_mm[..., 0])
-
     def index_map(self, grid: Grid) -> NDArray[np.uint8]:
         """The `Sextant.label` of each voxel."""
-        return self._index(grid.along(self.axis), grid.along((1, 0, 0)))
-
-    def _index(self, height_mm: Floats, x_mm: Floats) -> NDArray[np.uint8]:
+        height_mm = grid.along(self.axis)
         level = (height_mm >= self.boundaries_mm[0]).astype(np.uint8) + (height_mm >= self.boundaries_mm[1])
         # In LPS, x grows towards the patient's left.
-        on_the_right = x_mm < self.midline_x_mm
+        on_the_right = grid.along((1, 0, 0)) < self.midline_x_mm
         return np.asarray(level + np.uint8(Sextant.RIGHT_APEX.label) * on_the_right)

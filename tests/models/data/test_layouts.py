@@ -14,6 +14,7 @@ from dicomnode_models.data.picai_patients import PROSTATEX_NAMES
 from dicomnode_prostate.anatomy.sextants import SEXTANTS, SextantFrame
 from dicomnode_prostate.settings import AnalysisSettings
 from tests.support import cohorts
+from tests.support.analyses import sextant_at
 from tests.support.studies import as_new_study, phantom, write_study
 
 
@@ -97,7 +98,7 @@ def test_ucsf_takes_its_directions_from_the_named_sextants(tmp_path, to_left, to
     truth = cohorts.volumes(True)["t2"]
     assert np.allclose(exam.t2.resampled(gland.grid).voxels, truth.resampled(truth.grid.upright()).voxels, atol=0.1)
     cancer, benign = exam.targets
-    assert SEXTANTS[SextantFrame.of(gland).index_at(cancer.position_lps_mm)] == "left_mid"
+    assert sextant_at(SextantFrame.of(gland), cancer.position_lps_mm) == "left_mid"
     assert [(box.grade, box.pirads, box.is_box, box.is_cancer) for box in (cancer, benign)] == [
         (3, 5, True, True),
         (0, 3, True, False),
