@@ -12,7 +12,7 @@ from dicomnode.imaging.volume import Volume
 from dicomnode.processing.processor import ProcessingRequest
 from dicomnode_prostate import phantom
 from dicomnode_prostate.analysis.extension import extending_components, extending_regions
-from dicomnode_prostate.analysis.extension_input import learn_landmarks, standardise
+from dicomnode_prostate.analysis.extension_input import epenet_channels, learn_landmarks, standardise
 from dicomnode_prostate.anatomy.capsule import Surroundings
 from dicomnode_prostate.anatomy.sextants import SextantFrame
 from dicomnode_prostate.anatomy.shapes import distance_outside_mm, longest_axial_diameter_mm, size_mm
@@ -131,6 +131,15 @@ def test_a_region_never_passes_the_papers_reach_and_counts_only_at_a_lesion():
     (component,) = extending_components(cancer, AROUND, RULES["paper"])
     assert RADIUS[component].max() == pytest.approx(29.3, abs=0.4)
     assert not any(extending_regions(cancer, AROUND, elsewhere, rule)[0].any() for rule in RULES.values())
+
+
+def test_an_outline_that_spills_into_the_fat_hardly_changes_what_epenet_sees(processor):
+    inside = RADIUS < 20
+    cancer = np.hypot(X - 12, Y) < 5
+    adc = np.where(cancer, 700, 1400 + 200 * np.sin(X) * np.cos(Y)) * inside
+    plan = processor.analyser.plan.epenet
+    exact, spilt = (epenet_channels(300 + X, adc, gland, plan)[:, 1] for gland in (inside, RADIUS < 21))
+    assert np.abs(exact - spilt)[inside].max() < 0.1
 
 
 def test_the_shipped_networks_report_extension_under_the_default_rule(processor, monkeypatch):

@@ -4,11 +4,16 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from dicomnode.imaging.grid import Floats, Mask
+from dicomnode.imaging.grid import Floats, Grid, Mask
+from dicomnode.imaging.volume import Volume
+from dicomnode_prostate.analysis.lesion_input import VOID_ADC
 from dicomnode_prostate.plan import EPENetPlan
 
 _PERCENTILES = (1, 10, 20, 30, 40, 50, 60, 70, 80, 90, 99)
 _CLIP = 5.0
+# Blank voxels, blurred by this much, have this value about 2 mm away from them.
+_BLANK_BLUR_MM = (0, 1.5, 1.5)
+_NEAR_BLANK = 0.1
 
 
 def learn_landmarks(gland_intensities: Iterable[Floats]) -> tuple[float, ...]:
@@ -26,10 +31,18 @@ def standardise(image: Floats, gland: Mask, landmarks: Sequence[float]) -> Float
     return np.asarray(np.interp(image, percentiles, landmarks) + beyond)
 
 
+def _away_from_blanks(gland: Mask, adc: Floats, pixel_mm: float) -> Mask:
+    """Fat is blank on an ADC map. A sliver of it in the outline would become the lowest landmark, and hide a cancer."""
+    blank = Volume((adc < VOID_ADC).astype(np.float32), Grid.axial(adc.shape, (1, pixel_mm, pixel_mm)))
+    tissue: Mask = gland & (blank.smoothed(_BLANK_BLUR_MM).voxels < _NEAR_BLANK)
+    return tissue if tissue.any() else gland
+
+
 def epenet_channels(t2: Floats, adc: Floats, gland: Mask, plan: EPENetPlan) -> Floats:
     """(slices, 2, rows, columns)."""
+    tissue = _away_from_blanks(gland, adc, plan.window.pixel_mm)
     channels = []
-    for image, landmarks in ((t2, plan.t2_landmarks), (adc, plan.adc_landmarks)):
-        standard = standardise(image, gland, landmarks)
-        channels.append((standard - standard[gland].mean()) / (standard[gland].std() + 1e-6))
+    for image, region, landmarks in ((t2, gland, plan.t2_landmarks), (adc, tissue, plan.adc_landmarks)):
+        standard = standardise(image, region, landmarks)
+        channels.append((standard - standard[region].mean()) / (standard[region].std() + 1e-6))
     return np.asarray(np.clip(np.stack(channels, axis=1), -_CLIP, _CLIP), np.float32)
