@@ -28,10 +28,12 @@ from dicomnode_prostate.analysis.networks import load_members
 from dicomnode_prostate.analysis.outside import detect_with_outside_model, outline_with_outside_model
 from dicomnode_prostate.analysis.quality import assess
 from dicomnode_prostate.analysis.spot_lesions import find_lesions_by_spots
+from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.anatomy.zones import Anatomy
 from dicomnode_prostate.findings import Findings, ModelsUsed
 from dicomnode_prostate.outside_plan import OutsidePlan
 from dicomnode_prostate.plan import PIPELINE, Plan
+from dicomnode_prostate.scoring import REPORTED_FROM_CATEGORY
 from dicomnode_prostate.selection.exam import (
     Diffusion,
     diffusion_of_files,
@@ -137,7 +139,7 @@ class ProstateAnalyser(Analyser[Findings]):
             probability_map=detection.probability_map,
             extension_map=partial(self.cancer_map, t2, diffusion, anatomy.gland),
             extension_rule=self.settings.extension,
-            quality=quality,
+            quality=quality.after_search(self._flagged_sextants(detection)),
             plan=self.plan,
             models=self.models_used,
             notes=(*outline.notes, *diffusion.notes),
@@ -184,6 +186,10 @@ class ProstateAnalyser(Analyser[Findings]):
         names = tuple(f"{outside.name} ({task})" for task, outside in tasks.items() if outside)
         uncalibrated = self.plan.outside_lesions is not None and self.plan.site_calibration is None
         return ModelsUsed(self.model_version, names, uncalibrated)
+
+    def _flagged_sextants(self, detection: Detection) -> list[Sextant]:
+        scores = zip(SEXTANTS, detection.sextant_probabilities, strict=True)
+        return [sextant for sextant, probability in scores if self.plan.category(probability) >= REPORTED_FROM_CATEGORY]
 
     def _ensemble(self, network: str) -> Ensemble:
         return Ensemble([self.members[member] for member in self.plan.serving(network)])

@@ -22,12 +22,16 @@ T2_CHANNELS = slice(5, 7)
 
 VOID_ADC = 150.0
 """Below this, the scanner measured no tissue."""
+RESTRICTED_ADC = 850.0
+"""Most cancers lie below this, and little of a normal gland does."""
 SCORE_WINDOW_MM = 48.0
 # Lesions lie 1-2 mm from the point that a radiologist marks.
 SCORE_RADIUS_MM = 4.5
 _NORMAL_TISSUE_ADC = 800.0
 _NORMAL_TISSUE_ADC_SHARE = 0.62
 _MIN_REFERENCE_VOXELS = 10
+_MAX_RESTRICTED_SHARE = 0.2
+_MIN_REFERENCE_SHARE = 0.15
 # An end slice that holds this share of a voxel of gland is still searched.
 _SOME_GLAND = 0.3
 
@@ -110,6 +114,7 @@ def _contrast_channels(exam: LesionInput, gland: Mask) -> list[Floats]:
     """Each image relative to the man's own gland, so that no scanner's units or coil can shift a result."""
     sequences = exam.sequences
     tissue = _first_large(gland & (sequences.adc > VOID_ADC) & (sequences.high_b > 0), gland)
+    tissue = _without_large_cancer(tissue, sequences.adc)
     relative_adc = sequences.adc / max(float(np.median(sequences.adc[tissue])), VOID_ADC)
     high_b = without_coil_gradient(sequences.high_b, relative_adc, tissue, exam.pixel_mm)
     normal = _first_large(tissue & (relative_adc > _NORMAL_TISSUE_ADC_SHARE), tissue)
@@ -130,6 +135,18 @@ def _contrast_channels(exam: LesionInput, gland: Mask) -> list[Floats]:
         2 * np.log(np.clip(relative_t2, 0.3, 3)),
         has_t2.astype(np.float32),
     ]
+
+
+def _without_large_cancer(tissue: Mask, adc: Floats) -> Mask:
+    """A cancer that fills much of the gland would become the reference, and then look normal.
+
+    So the voxels with the lowest ADC are left out, until restricted ones are a small share of the rest.
+    """
+    restricted_share = float(np.mean(adc[tissue] < RESTRICTED_ADC))
+    if restricted_share <= _MAX_RESTRICTED_SHARE:
+        return tissue
+    kept_share = max((1 - restricted_share) / (1 - _MAX_RESTRICTED_SHARE), _MIN_REFERENCE_SHARE)
+    return np.asarray(tissue & (adc >= np.quantile(adc[tissue], 1 - kept_share)))
 
 
 def _first_large(preferred: Mask, fallback: Mask) -> Mask:

@@ -19,6 +19,8 @@ _SHOULDER_MM = 12.0
 # A slice belongs to a lesion only if it rises this share of the way from the lesion's edge to its peak.
 _SLICE_HEIGHT = 0.4
 _USUAL_PERCENTILE = 75
+# Where a cancer fills much of the gland, that percentile is the cancer's own value.
+_HIGHEST_USUAL_LOGIT = -4.0
 _LOWEST_EDGE_LOGIT = -2.8
 _MIN_DEPTH_LOGITS = 1.4
 _MAX_PEAKS_TRIED = 64
@@ -51,7 +53,7 @@ def outline_peaks(logit: Volume, gland: Volume, has_adc: Mask, region: Grid, out
     nearness = gland.smoothed(_REACH_BLUR_MM).voxels
     searched = (has_adc & (nearness > _PEAK_REACH)) | (gland.voxels >= min(0.5, gland.voxels.max()))
     reachable = searched | (nearness > _OUTLINE_REACH)
-    usual = float(np.percentile(logit.voxels[searched], _USUAL_PERCENTILE))
+    usual = min(float(np.percentile(logit.voxels[searched], _USUAL_PERCENTILE)), _HIGHEST_USUAL_LOGIT)
     taken = np.zeros(logit.grid.shape, bool)
     reachable_logit = np.where(reachable, logit.voxels, -np.inf)
     drawn = np.zeros(region.shape, bool)

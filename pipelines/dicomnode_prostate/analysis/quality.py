@@ -1,5 +1,6 @@
 """Whether the images show enough of each sextant for a low score to mean anything."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from dicomnode.errors import UnusableImagesError
 from dicomnode.imaging.grid import Floats, Grid, Mask, bounding_box
 from dicomnode.imaging.volume import Volume
-from dicomnode_prostate.analysis.lesion_input import VOID_ADC
+from dicomnode_prostate.analysis.lesion_input import RESTRICTED_ADC, VOID_ADC
 from dicomnode_prostate.analysis.scanner_effects import noise_floor
 from dicomnode_prostate.anatomy.sextants import SEXTANTS, Sextant
 from dicomnode_prostate.anatomy.zones import Anatomy
@@ -37,6 +38,15 @@ class Quality:
 
     unassessable: dict[Sextant, str]
     notes: list[str]
+    restricted: list[Sextant]
+    """The other sextants, where most of the tissue has restricted diffusion."""
+
+    def after_search(self, flagged: Collection[Sextant]) -> "Quality":
+        """Lesions are found by their contrast, so a cancer that fills a sextant can go unseen. It is never cleared."""
+        why = "most of it has an ADC as low as that of a cancer"
+        unexplained = [sextant for sextant in self.restricted if sextant not in flagged]
+        notes = [*self.notes, *(_not_assessed(sextant, why) for sextant in unexplained)]
+        return Quality(self.unassessable | dict.fromkeys(unexplained, why), notes, self.restricted)
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,7 @@ class _GlandVoxels:
 
     covered: Mask
     void: Mask
+    adc: Floats
     signal: Floats
     noise: Floats
     """As a share of the limit."""
@@ -85,8 +96,15 @@ def assess(anatomy: Anatomy, t2: Grid, diffusion: Diffusion) -> Quality:
             notes.append(f"{uncovered:.0%} of the {sextant.words} lies outside the diffusion images.")
     if len(unassessable) == len(SEXTANTS):
         raise UnusableImagesError(f"no sextant can be assessed (left mid: {unassessable[Sextant.LEFT_MID]})")
-    notes += [f"The {sextant.words} cannot be assessed: {why}." for sextant, why in unassessable.items()]
-    return Quality(unassessable, notes)
+    notes += [_not_assessed(sextant, why) for sextant, why in unassessable.items()]
+    assessed = [sextant for sextant in SEXTANTS if sextant not in unassessable]
+    tissue = voxels.covered & ~voxels.void
+    median_adcs = {sextant: np.median(voxels.adc[tissue & (labels == sextant.label)]) for sextant in assessed}
+    return Quality(unassessable, notes, [sextant for sextant, adc in median_adcs.items() if adc < RESTRICTED_ADC])
+
+
+def _not_assessed(sextant: Sextant, why: str) -> str:
+    return f"The {sextant.words} cannot be assessed: {why}."
 
 
 def _read_gland(gland: Volume, diffusion: Diffusion) -> _GlandVoxels:
@@ -116,7 +134,7 @@ def _read_gland(gland: Volume, diffusion: Diffusion) -> _GlandVoxels:
     signal_noise = _noise(near_weighted, gland) / (_MAX_SIGNAL_NOISE * usual_signal)
     upright = near_weighted.resampled(near_weighted.grid.upright())
     floor = noise_floor(upright, gland.resampled(upright.grid))
-    return _GlandVoxels(covered, void, np.nan_to_num(signal), np.maximum(adc_noise, signal_noise), floor)
+    return _GlandVoxels(covered, void, adc, np.nan_to_num(signal), np.maximum(adc_noise, signal_noise), floor)
 
 
 def _noise(image: Volume, gland: Volume) -> Floats:

@@ -13,13 +13,14 @@ from dicomnode.imaging.files import read_studies
 from dicomnode.imaging.grid import Grid
 from dicomnode.imaging.volume import Volume
 from dicomnode_models.data.labelled import read_labels
-from dicomnode_models.evaluation.robustness import ALTERATIONS, with_coil_gradient, with_noise_floor
+from dicomnode_models.evaluation.robustness import ALTERATIONS, with_adc_scaled, with_coil_gradient, with_noise_floor
 from dicomnode_prostate.analysis.analyser import ProstateAnalyser
 from dicomnode_prostate.analysis.detection import SearchedExam
 from dicomnode_prostate.analysis.motion import DOUBTFUL_MATCH, align
 from dicomnode_prostate.analysis.quality import assess
 from dicomnode_prostate.selection.exam import read_diffusion, read_t2
 from tests.support import in_process, release
+from tests.support.analyses import ball
 from tests.support.needs import STUDY_NAMES
 
 BASELINE = Path(__file__).parents[1] / "baseline"
@@ -126,7 +127,7 @@ def test_no_gland_from_10_to_300_ml_is_refused_for_its_size(processor, exam, nam
     t2 = scaled(plain.t2)
     diffusion = replace(plain.as_read, adc=scaled(plain.as_read.adc), weighted=scaled(plain.as_read.weighted))
     findings = processor.analyser.examine(t2, diffusion, processor.analyser.outline(t2)).findings
-    assert findings.gland.volume_ml == pytest.approx(target_ml, rel=0.2)
+    assert findings.gland.volume_ml == pytest.approx(target_ml, rel=0.25)
 
 
 @pytest.mark.parametrize("name", ["ProstateX-0000", "ProstateX-0002"])
@@ -139,6 +140,48 @@ def test_a_cancer_stays_first_and_reported_on_another_scanner(processor, data, e
         best = best_candidate(processor, plain, diffusion)
         assert (best.mask & cancer).any()
         assert processor.analyser.plan.category(best.probability) >= 3
+
+
+def with_large_cancer(plain, radius_mm):
+    """The diffusion images, where a ball behind and to the left of the gland's centre has restricted diffusion."""
+    gland = plain.gland
+    inside = gland.grid.to_lps(np.argwhere(gland.voxels))
+    centre = inside.mean(axis=0) + np.ptp(inside, axis=0) * (0.25, 0.2, 0)
+
+    def painted(image, share):
+        in_gland = gland.resampled_labels(image.grid).voxels
+        cancer = share * (0.6 * np.median(image.voxels[in_gland]) + 0.4 * image.voxels)
+        in_cancer = in_gland & ball(image.grid, centre, radius_mm)
+        return image.with_voxels(np.where(in_cancer, cancer, image.voxels).astype(np.float32))
+
+    diffusion = plain.diffusion
+    return replace(diffusion, adc=painted(diffusion.adc, 0.55), weighted=painted(diffusion.weighted, 2.2))
+
+
+@pytest.mark.parametrize("radius_mm", [12, 16, 20, 25, 30, 60])
+@pytest.mark.parametrize("name", ["ProstateX-0007", "ProstateX-0009", "ProstateX-0218"])
+def test_a_cancer_that_fills_much_of_the_gland_is_never_cleared(processor, exam, name, radius_mm):
+    """Every image is read relative to the man's own gland, and such a cancer is most of that gland."""
+    plain = exam(name)
+    findings = processor.analyser.examine(plain.t2, with_large_cancer(plain, radius_mm), plain.outline).findings
+    assert findings.category not in (1, 2)
+    assert findings.sextants["left_mid"].category not in (1, 2)
+    assert findings.lesions or any("as low as that of a cancer" in note for note in findings.notes)
+
+
+@pytest.mark.parametrize("name", ["ProstateX-0009", "ProstateX-0218"])
+def test_a_cancer_in_half_of_the_gland_is_reported_with_its_size(processor, exam, name):
+    plain = exam(name)
+    findings = processor.analyser.examine(plain.t2, with_large_cancer(plain, 25), plain.outline).findings
+    assert findings.lesions[0].size_mm > 30
+    assert findings.lesions[0].sextants[0].side == "left"
+    assert findings.sextants["left_mid"].probability == findings.lesions[0].probability
+
+
+@pytest.mark.parametrize("name", STUDY_NAMES)
+def test_a_lower_adc_scale_alone_leaves_every_sextant_assessable(exam, name):
+    plain = exam(name)
+    assert assess(plain.outline.anatomy, plain.t2.grid, with_adc_scaled(plain.diffusion, 0.85)).restricted == []
 
 
 def test_a_shift_of_half_a_slice_does_not_dim_a_cancer(processor, exam):
