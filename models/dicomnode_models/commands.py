@@ -49,10 +49,12 @@ def train(
     """Check a data set, then train the networks on it. Uses a GPU if torch finds one."""
     require("torch", "onnx")
     from dicomnode_models.recipes import load_configuration
-    from dicomnode_models.record import RunRecord
+    from dicomnode_models.record import RunRecord, TrainingRecord
     from dicomnode_models.training.run import train as train_run
 
     configuration = load_configuration(config)
+    if models and not fresh and TrainingRecord.exists_in(models):
+        configuration = configuration.for_fine_tuning(TrainingRecord.read(models).config)
     if steps:
         configuration = configuration.changed({name: {"steps": steps} for name in NetworkName})
     networks = [str(name) for name in only or NetworkName]

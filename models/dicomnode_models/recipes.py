@@ -2,9 +2,9 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from dicomnode.errors import UsageError, describe_invalid
 from dicomnode.imaging.grid import Shape
@@ -42,10 +42,30 @@ class GlandRecipe(Recipe):
 
     window: WindowPlan
     reaches: tuple[int, ...]
+    """For each of the widths, how many slices away that level's neighbours are. 0 keeps a level in plane."""
+    strided: bool = False
+    """Whether the first level works on blocks of 2 x 2 pixels."""
+    optimiser: Literal["adamw", "muon"] = "adamw"
     off_centre_mm: float
-    """Spread of a patch's centre about the gland's."""
+    """Spread of a patch's centre about the gland's, in plane."""
+    off_level_mm: float = 9.0
+    """The same along the stack."""
     whole_field_weight: float
     """How much more often an exam with a whole field of view is drawn than a central crop."""
+
+    @model_validator(mode="after")
+    def _check_levels(self) -> Self:
+        if len(self.reaches) != len(self.widths):
+            raise ValueError(f"there are {len(self.widths)} widths, so there must be as many reaches")
+        multiple = 2 ** (len(self.widths) - 1 + self.strided)
+        if any(size % multiple for shape in (self.patch, *self.window.shapes) for size in shape[1:]):
+            raise ValueError(f"these levels need the rows and columns of each window and patch to divide by {multiple}")
+        return self
+
+    @property
+    def architecture(self) -> dict[str, object]:
+        """The keys that decide which weights fit the network."""
+        return self.model_dump(include={"widths", "reaches", "strided"})
 
 
 class LesionRecipe(Recipe):
@@ -109,27 +129,42 @@ class Configuration(BaseModel):
         """A copy with some keys replaced, as a TOML file gives them."""
         return Configuration.model_validate(merged(self.model_dump(), changes))
 
+    def for_fine_tuning(self, base: "Configuration") -> "Configuration":
+        """A gland network whose architecture the user has not chosen takes that of the weights it starts from."""
+        changes = {}
+        if self.locator.architecture == SHIPPED.locator.architecture:
+            changes["locator"] = base.locator.architecture
+        if self.gland.architecture == SHIPPED.gland.architecture:
+            changes["gland"] = base.gland.architecture
+        return self.changed(changes)
+
 
 SHIPPED = Configuration(
     locator=GlandRecipe(
-        members=(0, 1),
+        members=ALL_FOLDS,
         window=WindowPlan(pixel_mm=2.5, shapes=((24, 80, 80), (40, 112, 112), (80, 176, 176))),
         widths=(16, 32, 48, 64),
-        reaches=(0, 1, 2, 2),
+        reaches=(1, 1, 2, 2),
+        strided=True,
+        optimiser="muon",
         patch=(16, 64, 64),
-        steps=2500,
+        steps=3500,
         exams_a_step=3,
         learning_rate=3e-3,
         off_centre_mm=22,
+        off_level_mm=18,
         whole_field_weight=4,
     ),
     gland=GlandRecipe(
-        members=(0, 1),
+        members=ALL_FOLDS,
+        served_members=3,
         window=WindowPlan(pixel_mm=0.9, shapes=((24, 96, 96), (28, 112, 112), (48, 160, 160)), margin_mm=7),
-        widths=(16, 32, 64, 96, 128),
-        reaches=(0, 1, 1, 2, 2),
+        widths=(32, 64, 96, 128),
+        reaches=(1, 1, 2, 2),
+        strided=True,
+        optimiser="muon",
         patch=(16, 80, 80),
-        steps=10000,
+        steps=2500,
         exams_a_step=3,
         learning_rate=3e-3,
         off_centre_mm=7,
@@ -146,7 +181,7 @@ SHIPPED = Configuration(
             outline_height=0.33,
         ),
         widths=(8, 12),
-        scales_mm=(1.0, 2.2, 5.0),
+        scales_mm=(1.0, 2.2, 5.0, 10.0),
         patch=(16, 48, 48),
         steps=300,
         exams_a_step=0,

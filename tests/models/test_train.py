@@ -1,6 +1,7 @@
 import json
 import subprocess
 from dataclasses import replace
+from itertools import count, pairwise
 
 import numpy as np
 import pytest
@@ -11,16 +12,17 @@ import dicomnode as package
 from dicomnode.errors import UsageError
 from dicomnode_models.data.folds import fold_of
 from dicomnode_models.data.layouts import open_data
-from dicomnode_models.recipes import SHIPPED
+from dicomnode_models.recipes import SHIPPED, load_configuration
 from dicomnode_models.training import loop
 from dicomnode_models.training.exams import make_training_exam, warp
+from dicomnode_models.training.optimiser import Rates
 from dicomnode_models.training.prepared import OfPatient
 from dicomnode_models.training.run import split
 from dicomnode_models.training.samples import SampleSource
 from dicomnode_models.training.simulate import Simulator
 from dicomnode_models.training.ucnet import sample_supervision
 from dicomnode_prostate.pipeline import shipped_bundle
-from tests.support import cohorts, in_process
+from tests.support import cohorts, in_process, release
 from tests.support.processes import COMMAND, until
 
 
@@ -40,7 +42,7 @@ def fitted(checkpoint, stop_at=None, steps=12, validation_target=None):
         return (network(batch[0]).float() - batch[1]).square().mean()
 
     task = loop.Task(make_batch, loss, make_validation_batch if validation_target else None)
-    loop.fit(network, task, loop.Run(checkpoint, steps, 0, None), 0.1)
+    loop.fit(network, task, loop.Run(checkpoint, steps, 0, None), Rates(0.1))
     return torch.cat([network.weight[0], network.bias]).detach()
 
 
@@ -76,6 +78,65 @@ def test_a_resumed_run_ends_exactly_like_an_unbroken_one(tmp_path, monkeypatch):
     assert torch.equal(fitted(tmp_path / "broken.pt"), fitted(tmp_path / "whole.pt"))
     with pytest.raises(UsageError, match="was started with"):
         fitted(tmp_path / "whole.pt", steps=13)
+
+
+def fitted_with_muon(checkpoint, stop_at=None):
+    """The loss that is left, where only the middle one of three kernels may learn."""
+    torch.manual_seed(0)
+    widths = (2, 16, 16, 2)
+    network = torch.nn.Sequential(*(torch.nn.Conv2d(*pair, 3, padding=1, bias=False) for pair in pairwise(widths)))
+    network[0].requires_grad_(False)
+    network[2].requires_grad_(False)
+    images = torch.randn(4, 2, 8, 8)
+    calls = count()
+
+    def make_batch(rng):
+        if next(calls) == stop_at:
+            raise KeyboardInterrupt
+        return [images]
+
+    def loss(batch):
+        return (network(batch[0]).float() - batch[0]).square().mean()
+
+    loop.fit(network, loop.Task(make_batch, loss), loop.Run(checkpoint, 30, 0, None), Rates(0.1, uses_muon=True))
+    return loss([images]).item()
+
+
+def test_muon_teaches_the_inner_kernels_and_resumes_exactly(tmp_path, monkeypatch):
+    whole = fitted_with_muon(tmp_path / "whole.pt")
+    assert whole < 0.2
+    assert len(loop.load_checkpoint(tmp_path / "whole.pt")["muon"]["state"]) == 1
+    monkeypatch.setattr(loop, "_SAVE_EVERY_S", -1)
+    with pytest.raises(KeyboardInterrupt):
+        fitted_with_muon(tmp_path / "broken.pt", stop_at=5)
+    assert fitted_with_muon(tmp_path / "broken.pt") == whole
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ("widths = [16, 32, 64]", "there are 3 widths, so there must be as many reaches"),
+        ("widths = [8, 8, 8, 8, 8]\nreaches = [0, 1, 1, 1, 1]", "to divide by 32"),
+        ("patch = [16, 72, 72]", "to divide by 16"),
+    ],
+)
+def test_a_gland_network_that_cannot_be_built_is_refused_with_its_cause(tmp_path, keys, cause):
+    (tmp_path / "mine.toml").write_text(f"[gland]\n{keys}")
+    with pytest.raises(UsageError, match=cause):
+        load_configuration(str(tmp_path / "mine.toml"))
+
+
+@pytest.mark.slow
+def test_the_gland_networks_of_the_first_release_can_still_be_fine_tuned(tmp_path, phantom_folder):
+    cohorts.exam_folders(tmp_path / "exams-here")
+    first_bundle = release.source() / "models" / "bundle"
+    (tmp_path / "mine.toml").write_text('[gland]\nmembers = ["all"]\nlearning_rate = 1e-6')
+    options = ["--config", tmp_path / "mine.toml", "--only", "gland", "--steps", 1, "--models", first_bundle]
+    in_process.dicomnode("train", tmp_path / "exams-here", "--out", tmp_path / "run", *options)
+    in_process.dicomnode("export", tmp_path / "run", "--out", tmp_path / "bundle")
+    before = package.analyse(phantom_folder, models=first_bundle)
+    after = package.analyse(phantom_folder, models=tmp_path / "bundle")
+    assert after.gland.volume_ml == pytest.approx(before.gland.volume_ml, rel=0.1)
 
 
 @pytest.fixture(scope="module")

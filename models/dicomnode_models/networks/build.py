@@ -5,7 +5,7 @@ from torch import nn
 from dicomnode_models.networks.corrnet import CorrNet
 from dicomnode_models.networks.epenet import CorrSigNIA, UNetEPE
 from dicomnode_models.networks.ucnet import UCNet
-from dicomnode_models.networks.unet import ResidualUNet
+from dicomnode_models.networks.unet import ResidualUNet, StridedUNet
 from dicomnode_models.recipes import AnyRecipe, EPENetRecipe, GlandRecipe, UCNetRecipe
 
 _CORRNET_DIMENSIONS = 5
@@ -13,7 +13,8 @@ _CORRNET_DIMENSIONS = 5
 
 def build_gland_network(recipe: GlandRecipe) -> ResidualUNet:
     """Its outputs are the logits of gland, and of peripheral zone given gland."""
-    return ResidualUNet(1, 2, recipe.widths, recipe.reaches)
+    architecture = StridedUNet if recipe.strided else ResidualUNet
+    return architecture(1, 2, recipe.widths, recipe.reaches)
 
 
 def build_ucnet(recipe: UCNetRecipe) -> UCNet:

@@ -85,3 +85,18 @@ class ResidualUNet(nn.Module):
             features = self.decoder[level](enlarged + skips[level], exams)
         logits: Tensor = self.head(features).float().unflatten(0, (exams, -1))
         return logits
+
+
+class StridedUNet(ResidualUNet):
+    """Reads and labels every pixel, but works on blocks of 2 x 2. That suits smooth outlines, and is far quicker."""
+
+    def __init__(self, inputs: int, outputs: int, widths: Sequence[int], reaches: Sequence[int]) -> None:
+        super().__init__(widths[0], 4 * outputs, widths, reaches)
+        self.stem = nn.Conv2d(inputs, widths[0], 4, stride=2, padding=1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        exams = images.shape[0]
+        blocks = self.stem(images.flatten(0, 1).contiguous(memory_format=torch.channels_last))
+        block_logits = super().forward(blocks.unflatten(0, (exams, -1)))
+        logits: Tensor = functional.pixel_shuffle(block_logits.flatten(0, 1), 2).unflatten(0, (exams, -1))
+        return logits

@@ -13,6 +13,7 @@ from dicomnode_models.networks.epenet import CLASS_COUNT, CorrSigNIA, UNetEPE
 from dicomnode_models.recipes import EPENetRecipe
 from dicomnode_models.training.exams import Sample, TrainingExam, warp
 from dicomnode_models.training.loop import Batch, BatchMaker, Run, Task, fit
+from dicomnode_models.training.optimiser import Rates
 from dicomnode_models.training.samples import SampleSource, outline_known
 from dicomnode_prostate.analysis.extension_input import epenet_channels, learn_landmarks
 from dicomnode_prostate.plan import SIGNIFICANT_GRADE, EPENetPlan
@@ -86,7 +87,7 @@ def train_corrnet(
         with torch.autocast(mri.device.type, enabled=False):
             return corrnet.loss(corrnet.features(mri)[tissue], corrnet.features(colours)[tissue])
 
-    fit(corrnet, Task(make_batch, loss), run, learning_rate=1e-2, weight_decay=0)
+    fit(corrnet, Task(make_batch, loss), run, Rates(1e-2, weight_decay=0))
 
 
 def _batch_maker(samples: SampleSource, plan: EPENetPlan, recipe: EPENetRecipe) -> BatchMaker:
@@ -120,4 +121,5 @@ def train_epenet(
         return fused + (0.5 * torch.stack(sides).mean() if sides else 0)
 
     make_validation_batch = _batch_maker(validation, plan, recipe) if validation.groups else None
-    fit(network, Task(_batch_maker(samples, plan, recipe), loss, make_validation_batch), run, recipe.learning_rate)
+    task = Task(_batch_maker(samples, plan, recipe), loss, make_validation_batch)
+    fit(network, task, run, Rates(recipe.learning_rate))

@@ -17,6 +17,7 @@ from dicomnode_models.networks.unet import ResidualUNet
 from dicomnode_models.recipes import GlandRecipe
 from dicomnode_models.training import augment
 from dicomnode_models.training.loop import Batch, BatchMaker, Run, Task, fit
+from dicomnode_models.training.optimiser import Rates
 from dicomnode_prostate.analysis.gland_input import normalise_t2
 from dicomnode_prostate.anatomy.zones import PERIPHERAL
 
@@ -25,7 +26,8 @@ _CROP_MM = 64
 _SOURCE_PIXEL_SHARE = 0.8
 # Zones that agree less than this with their own gland mask were laid beside the image.
 _MIN_ZONE_AGREEMENT = 0.85
-_ZONE_WEIGHT = 0.5
+_ZONE_ENTROPY_WEIGHT = 0.5
+_ZONE_DICE_WEIGHT = 0.7
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def _patch(rng: Generator, source: GlandSource, recipe: GlandRecipe) -> Tensor:
     spread_mm = recipe.off_centre_mm
     if source.whole_field and rng.random() < 0.15:
         spread_mm *= 2
-    centre = source.centre_index + rng.normal(0, (9, spread_mm, spread_mm)) / source.spacing_mm
+    centre = source.centre_index + rng.normal(0, (recipe.off_level_mm, spread_mm, spread_mm)) / source.spacing_mm
     centre[0] = np.round(centre[0])
     offsets_mm = augment.random_offsets_mm(rng, recipe.patch, (source.spacing_mm[0], pixel_mm, pixel_mm))
     patch = augment.sample(source.channels, source.spacing_mm, centre, offsets_mm)
@@ -105,18 +107,23 @@ def masked_dice_loss(probability: Tensor, target: Tensor, weight: Tensor) -> Ten
 
 
 def _loss(logits: Tensor, patches: Tensor) -> Tensor:
+    """Where an exam has zones, they are its gland, and each zone's Dice also teaches the gland's edge."""
     _, inside, gland, peripheral, zone_known = patches.unbind(1)
     gland_logit, zone_logit = logits.unbind(2)
+    has_zones = (zone_known * inside).flatten(1).any(1)[:, None, None, None]
+    gland = torch.where(has_zones, zone_known, gland).clamp(max=1)
+    peripheral = (peripheral / zone_known.clamp(min=1e-3)).clamp(max=1)
     entropy = functional.binary_cross_entropy_with_logits
-    gland_loss = entropy(gland_logit, gland.clamp(max=1), inside)
-    gland_loss = gland_loss + masked_dice_loss(gland_logit.sigmoid(), gland, inside).mean()
+    in_gland = gland_logit.sigmoid()
+    gland_loss = entropy(gland_logit, gland, inside) + masked_dice_loss(in_gland, gland, inside).mean()
 
     zone_known = zone_known * inside
-    peripheral = (peripheral / zone_known.clamp(min=1e-3)).clamp(max=1)
     zone_entropy = entropy(zone_logit, peripheral, zone_known, reduction="sum") / (zone_known.sum() + 1000)
-    peripheral_dice = masked_dice_loss(zone_logit.sigmoid(), peripheral, zone_known)
-    transition_dice = masked_dice_loss(1 - zone_logit.sigmoid(), 1 - peripheral, zone_known)
-    return gland_loss + _ZONE_WEIGHT * (zone_entropy + (peripheral_dice + transition_dice).mean())
+    in_peripheral = in_gland * zone_logit.sigmoid()
+    peripheral_dice = masked_dice_loss(in_peripheral, gland * peripheral, inside * has_zones)
+    transition_dice = masked_dice_loss(in_gland - in_peripheral, gland * (1 - peripheral), inside * has_zones)
+    zone_dice = (peripheral_dice + transition_dice).mean()
+    return gland_loss + _ZONE_ENTROPY_WEIGHT * zone_entropy + _ZONE_DICE_WEIGHT * zone_dice
 
 
 def _batch_maker(sources: Sequence[GlandSource], recipe: GlandRecipe) -> BatchMaker:
@@ -143,4 +150,4 @@ def train_gland(
         return _loss(network(patches[:, 0, :, None]), patches)
 
     task = Task(_batch_maker(sources, recipe), loss, _batch_maker(validation, recipe) if validation else None)
-    fit(network, task, run, recipe.learning_rate)
+    fit(network, task, run, Rates(recipe.learning_rate, uses_muon=recipe.optimiser == "muon"))

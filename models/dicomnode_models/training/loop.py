@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
@@ -18,9 +18,9 @@ from torch.utils.data import DataLoader, Dataset
 from dicomnode.errors import UsageError
 from dicomnode.system.console import stderr
 from dicomnode.system.cores import usable_cores
+from dicomnode_models.training.optimiser import Optimiser, Rates
 
 _SAVE_EVERY_S = 30
-_WARM_UP_SHARE = 0.03
 _VALIDATIONS = 20
 _VALIDATION_BATCHES = 16
 _MAX_BATCH_WORKERS = 12
@@ -71,6 +71,8 @@ class Checkpoint(TypedDict):
 
     network: Weights
     optimiser: dict[str, object]
+    """The state of AdamW."""
+    muon: dict[str, object] | None
     recipe: Schedule
     done: int
     best: Best | None
@@ -107,34 +109,19 @@ def kept_weights(checkpoint: Checkpoint) -> Weights:
     return (checkpoint["best"] or checkpoint)["network"]
 
 
-def fit(
-    network: nn.Module,
-    task: Task,
-    run: Run,
-    learning_rate: float,
-    weight_decay: float = 0.05,
-    part_rates: Mapping[nn.Module, float] | None = None,
-) -> None:
-    """Each step's randomness comes from the seed and the step's number, so a resumed run ends like an unbroken one.
-
-    `part_rates` gives some parts of the network a learning rate of their own.
-    """
+def fit(network: nn.Module, task: Task, run: Run, rates: Rates) -> None:
+    """Each step's randomness comes from the seed and the step's number, so a resumed run ends like an unbroken one."""
     device = training_device()
     network.to(device).train()
-    optimiser = _optimiser(network, learning_rate, weight_decay, part_rates or {})
+    optimiser = Optimiser(network, rates)
     state = _resume(network, optimiser, run)
     saved_at = time.monotonic()
     losses = []
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=stderr) as progress:
         bar = progress.add_task(run.checkpoint.stem, total=run.steps, completed=state["done"])
         for batch in _batches(task.make_batch, run, state["done"], device):
-            for group in optimiser.param_groups:
-                group["lr"] = group["peak_rate"] * _rate_factor(state["done"], run.steps)
             loss = _loss_on(device, task, batch)
-            optimiser.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(network.parameters(), 2.0)
-            optimiser.step()
+            optimiser.step(loss, state["done"], run.steps)
             losses.append(loss.detach())
             state["done"] += 1
             progress.advance(bar)
@@ -154,46 +141,24 @@ def fit(
     network.cpu().eval()
 
 
-def _optimiser(
-    network: nn.Module, learning_rate: float, weight_decay: float, part_rates: Mapping[nn.Module, float]
-) -> torch.optim.Optimizer:
-    in_parts = {parameter for part in part_rates for parameter in part.parameters()}
-    others = [parameter for parameter in network.parameters() if parameter not in in_parts]
-    kernels = [parameter for parameter in others if parameter.ndim > 1]
-    biases = [parameter for parameter in others if parameter.ndim <= 1]
-    groups = [
-        {"params": kernels, "weight_decay": weight_decay, "peak_rate": learning_rate},
-        {"params": biases, "weight_decay": 0.0, "peak_rate": learning_rate},
-    ]
-    for part, rate in part_rates.items():
-        groups.append({"params": list(part.parameters()), "weight_decay": weight_decay, "peak_rate": rate})
-    return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-
-
-def _rate_factor(step: int, steps: int) -> float:
-    """A short linear warm-up, then half a cosine down to zero."""
-    warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * steps))
-    return warm_up * (1 + math.cos(math.pi * step / steps)) / 2
-
-
-def _resume(network: nn.Module, optimiser: torch.optim.Optimizer, run: Run) -> Checkpoint:
+def _resume(network: nn.Module, optimiser: Optimiser, run: Run) -> Checkpoint:
     schedule = Schedule(steps=run.steps, seed=run.seed, held_out_fold=run.held_out_fold)
     if not run.checkpoint.exists():
-        return Checkpoint(network={}, optimiser={}, recipe=schedule, done=0, best=None)
+        return Checkpoint(network={}, optimiser={}, muon=None, recipe=schedule, done=0, best=None)
     state = load_checkpoint(run.checkpoint)
     if state["recipe"] != schedule:
         raise UsageError(f"{run.checkpoint} was started with {state['recipe']}; use those, or another folder")
     network.load_state_dict(state["network"])
-    groups = [dict(group) for group in optimiser.param_groups]
-    optimiser.load_state_dict(state["optimiser"])
-    for group, fresh in zip(optimiser.param_groups, groups, strict=True):
-        group["peak_rate"] = fresh["peak_rate"]
+    optimiser.adamw.load_state_dict(state["optimiser"])
+    if optimiser.muon and state["muon"]:
+        optimiser.muon.load_state_dict(state["muon"])
     return state
 
 
-def _save(network: nn.Module, optimiser: torch.optim.Optimizer, state: Checkpoint, path: Path) -> None:
+def _save(network: nn.Module, optimiser: Optimiser, state: Checkpoint, path: Path) -> None:
     state["network"] = network.state_dict()
-    state["optimiser"] = optimiser.state_dict()
+    state["optimiser"] = optimiser.adamw.state_dict()
+    state["muon"] = optimiser.muon.state_dict() if optimiser.muon else None
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
     torch.save(state, partial)

@@ -11,6 +11,7 @@ from dicomnode_models.networks.ucnet import UCNet
 from dicomnode_models.recipes import UCNetRecipe
 from dicomnode_models.training.exams import Sample, SampleLesion
 from dicomnode_models.training.loop import Batch, BatchMaker, Run, Task, fit
+from dicomnode_models.training.optimiser import Rates
 from dicomnode_models.training.samples import SampleSource, outline_known
 from dicomnode_models.training.slice_batches import SliceBatch, SliceSource, detection_loss
 from dicomnode_models.training.ucnet_losses import UNKNOWN, Supervision, Weights, ucnet_loss
@@ -118,4 +119,4 @@ def train_ucnet(network: UCNet, training: Lessons, validation: Lessons | None, r
     part_rates: dict[nn.Module, float] = {}
     if network.scale_space:
         part_rates[network.scale_space] = recipe.scale_space_speed * recipe.learning_rate
-    fit(network, task, run, recipe.learning_rate, part_rates=part_rates)
+    fit(network, task, run, Rates(recipe.learning_rate, of_parts=part_rates))
