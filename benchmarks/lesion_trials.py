@@ -31,6 +31,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "shipped": {},
     "u-net-alone": {"scales_mm": (), "widths": (12, 16), "learning_rate": 3e-3},
     "faster-u-net": {"learning_rate": 2e-3, "scale_space_speed": 30},
+    "no-wide-blur": {"scales_mm": (1.0, 2.2, 5.0)},
     "no-painted-lesions": {"painted_a_step": 0},
     "no-gland-volume": {"plan": {"lesion_calibration": {"volume_slope": 0}}},
     "with-histogram-loss": {"slice_grade_weight": 0.5},

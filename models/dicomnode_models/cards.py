@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dicomnode_models.data.layouts import COLLECTION, SITE, UCSF
 from dicomnode_models.evaluation.text import SECTIONS, as_rows
-from dicomnode_models.recipes import UCNetRecipe
+from dicomnode_models.recipes import ALL_FOLDS, UCNetRecipe
 from dicomnode_models.record import TrainingRecord
 from dicomnode_prostate.plan import Plan
 from dicomnode_prostate.settings import RULES
@@ -37,7 +37,8 @@ _NEVER_SEEN = {
 }
 _INPUTS = {
     "contrast": "The high-b image loses its noise floor and any strong coil gradient, and is converted to b=1400. "
-    "It, the ADC and the T2 are each divided by their median in the gland. The gland and zone masks are channels too.",
+    "It, the ADC and the T2 are each divided by their median in the gland, which leaves out any very large cancer. "
+    "The gland and zone masks are channels too.",
     "physical": "The ADC keeps its units, the T2 is divided by its median in the gland, and the high-b image is "
     "converted to b=1400 and given as two contrasts.",
     "paper": "Each image is scaled by the paper's equation 1, and then gets a z-score over the gland.",
@@ -73,6 +74,7 @@ def _card(name: str, plan: Plan, record: TrainingRecord) -> str:
     )
     method = _text("method").format(
         folds=", ".join(str(fold) for fold in recipe.members if fold != "all") or "none",
+        other_folds="" if set(ALL_FOLDS) <= set(recipe.members) else " Patients of other folds are not counted.",
         served=f"The node averages {len(plan.serving(name))} of the {len(plan.members[name])} members.",
     )
     parts = [description, "## Data", "\n".join(_credit(name, source) for source in sources), "## Figures", method]

@@ -123,9 +123,9 @@ def test_out_of_fold_uses_only_the_member_that_never_saw_the_patient(data):
     judge = FoldSelector(shipped_bundle(), "cpu", out_of_fold=True)
     assert fold_of("ProstateX-0007") == 1
     assert judge.view_for("ProstateX-0007").analyser.plan.members["ucnet"] == ("ucnet-1",)
-    for patient in ("ProstateX-0001", "ProstateX-0007"):
-        has_own_member = f"gland-{fold_of(patient)}" in judge.analyser.plan.members["gland"]
-        assert ("gland" in judge.view_for(patient).unseen_by) == has_own_member
+    assert fold_of("ProstateX-0001") > 1
+    assert judge.view_for("ProstateX-0001").unseen_by == {"locator", "gland", "ucnet"}
+    assert "epenet" in judge.view_for("ProstateX-0007").unseen_by
     figures = summarise(measure(DataSet("", findings=read_collection_slices(data)), judge))
     recorded = TrainingRecord.read(shipped_bundle()).figures
     assert figures["finding_auc"] == pytest.approx(recorded["findings"]["auc"]["value"], abs=0.003)

@@ -13,8 +13,8 @@ from dicomnode_prostate.anatomy.zones import PERIPHERAL, REGION_MARGIN_MM, TRANS
 from dicomnode_prostate.plan import USUAL_GLAND_ML, Plan, probability_of
 
 _NO_PROSTATE = "no prostate was found in the T2 image"
-# The networks outline something in most images. On unseen prostates they agree with a Dice of 0.86 or more, and the
-# segmenter's mean probability is 0.96 or more. No abdomen or head that was tried met both of these bars.
+# The networks outline something in many images. On 113 unseen prostates, single members agreed with a Dice of 0.65 or
+# more, and the segmenter's mean probability was over 0.91. No abdomen or head that was tried met both of these bars.
 _MIN_AGREEMENT = 0.65
 _MIN_CONFIDENCE = 0.9
 _MIN_GLAND_ML = 5.0
