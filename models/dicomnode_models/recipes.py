@@ -130,12 +130,14 @@ class Configuration(BaseModel):
         return Configuration.model_validate(merged(self.model_dump(), changes))
 
     def for_fine_tuning(self, base: "Configuration") -> "Configuration":
-        """A gland network whose architecture the user has not chosen takes that of the weights it starts from."""
+        """A network whose architecture the user has not chosen takes that of the weights it starts from."""
         changes = {}
         if self.locator.architecture == SHIPPED.locator.architecture:
             changes["locator"] = base.locator.architecture
         if self.gland.architecture == SHIPPED.gland.architecture:
             changes["gland"] = base.gland.architecture
+        if self.ucnet.scales_mm == SHIPPED.ucnet.scales_mm and base.ucnet.scales_mm:
+            changes["ucnet"] = {"scales_mm": base.ucnet.scales_mm}
         return self.changed(changes)
 
 

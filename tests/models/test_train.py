@@ -126,6 +126,15 @@ def test_a_gland_network_that_cannot_be_built_is_refused_with_its_cause(tmp_path
         load_configuration(str(tmp_path / "mine.toml"))
 
 
+def test_fine_tuning_takes_the_architecture_of_its_base_unless_the_user_chose_one():
+    base = SHIPPED.changed({"gland": {"widths": (8, 8, 8, 8), "steps": 1}, "ucnet": {"scales_mm": (1.0, 4.0)}})
+    tuned = SHIPPED.for_fine_tuning(base)
+    assert (tuned.gland.widths, tuned.ucnet.scales_mm) == ((8, 8, 8, 8), (1.0, 4.0))
+    assert tuned.gland.steps == SHIPPED.gland.steps
+    chosen = SHIPPED.changed({"gland": {"strided": False}, "ucnet": {"scales_mm": ()}})
+    assert chosen.for_fine_tuning(base) == chosen
+
+
 @pytest.mark.slow
 def test_the_gland_networks_of_the_first_release_can_still_be_fine_tuned(tmp_path, phantom_folder):
     cohorts.exam_folders(tmp_path / "exams-here")
