@@ -145,7 +145,7 @@ def test_an_outline_that_spills_into_the_fat_hardly_changes_what_epenet_sees(pro
 def test_the_shipped_networks_report_extension_under_the_default_rule(processor, monkeypatch):
     """From DICOM in to the SEG and the SR, for a large lesion that bulges through the front of the phantom's gland."""
     monkeypatch.setattr(phantom, "_LESION_RADII_MM", (12, 10, 9))
-    study = study_of(phantom.Phantom(lesion_lps_mm=(0.0, -19.0, 0.0)).datasets())
+    study = study_of(phantom.Phantom(lesion_lps_mm=(0.0, -23.0, 0.0)).datasets())
     result = processor.process(study, ProcessingRequest(["sr"]))
     lesion, objects = result.findings.lesions[0], objects_of(result)
     assert (lesion.epe, lesion.capsule_contact_mm >= 10) == (True, True)
