@@ -129,7 +129,8 @@ class Progress:
             if assessment.cause is Cause.MIXED_PATIENTS and not _has_result(connection, study):
                 # The first image may be the stray, and `erase` must know whose study this is.
                 carried = Counter(identity_of(image.instance.header) for image in study.images.values())
-                changes |= asdict(max(carried, key=carried.__getitem__))
+                commonest, _ = carried.most_common(1)[0]
+                changes |= asdict(commonest)
             if correction:
                 self._apply(connection, record, study, correction)
             if record.state is StudyState.WAITING:

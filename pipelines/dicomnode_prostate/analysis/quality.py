@@ -78,7 +78,9 @@ def assess(anatomy: Anatomy, t2: Grid, diffusion: Diffusion) -> Quality:
     notes = [
         f"The gland reaches the edge of the T2 at the {end}, so its volume may be too low." for end in edges.reached
     ]
+    tissue = voxels.covered & ~voxels.void
     unassessable = {}
+    restricted = []
     for sextant in SEXTANTS:
         inside = labels == sextant.label
         uncovered = 1 - voxels.covered[inside].mean() if inside.any() else 1.0
@@ -94,13 +96,12 @@ def assess(anatomy: Anatomy, t2: Grid, diffusion: Diffusion) -> Quality:
             unassessable[sextant] = "its high-b signal is hardly above the noise"
         elif uncovered > _NOTED_UNCOVERED:
             notes.append(f"{uncovered:.0%} of the {sextant.words} lies outside the diffusion images.")
+        if sextant not in unassessable and np.median(voxels.adc[inside & tissue]) < RESTRICTED_ADC:
+            restricted.append(sextant)
     if len(unassessable) == len(SEXTANTS):
         raise UnusableImagesError(f"no sextant can be assessed (left mid: {unassessable[Sextant.LEFT_MID]})")
     notes += [_not_assessed(sextant, why) for sextant, why in unassessable.items()]
-    assessed = [sextant for sextant in SEXTANTS if sextant not in unassessable]
-    tissue = voxels.covered & ~voxels.void
-    median_adcs = {sextant: np.median(voxels.adc[tissue & (labels == sextant.label)]) for sextant in assessed}
-    return Quality(unassessable, notes, [sextant for sextant, adc in median_adcs.items() if adc < RESTRICTED_ADC])
+    return Quality(unassessable, notes, restricted)
 
 
 def _not_assessed(sextant: Sextant, why: str) -> str:
