@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 from pydicom import dcmread, uid
-from pynetdicom import AE
+from pynetdicom import AE, evt
 
 from dicomnode.errors import NodeError
 from dicomnode.network import acceptor, sender
@@ -255,7 +255,11 @@ def test_each_rejection_has_its_own_reason_and_is_counted(tmp_path):
     def reason(calling, called):
         entity = AE(calling)
         entity.add_requested_context(uid.MRImageStorage)
-        reply = entity.associate("127.0.0.1", node.address.port, ae_title=called).acceptor.primitive
+        # pynetdicom keeps no primitive if the rejection comes before it has checked its own connection.
+        replies = []
+        handlers = [(evt.EVT_PDU_RECV, lambda event: replies.append(event.pdu))]
+        entity.associate("127.0.0.1", node.address.port, ae_title=called, evt_handlers=handlers)
+        (reply,) = replies
         return re.sub("[()]", "", reply.result_str), reply.reason_str
 
     with listening(tmp_path, bind="0.0.0.0", callers=callers, max_associations=1) as node:
